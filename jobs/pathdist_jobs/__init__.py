@@ -1,0 +1,1 @@
+"""Dask: the runner, one job package per task, the command line and reports."""

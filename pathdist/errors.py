@@ -1,0 +1,29 @@
+"""The errors that callers and the runner branch on."""
+
+
+class PathdistError(Exception):
+    """Base of every error whose message is written for the user."""
+
+
+class RefusedError(PathdistError, ValueError):
+    """The call, a setting or a table is wrong, and no work was done."""
+
+
+class RunFailedError(PathdistError):
+    """The run started and could not finish. What it committed to the store is kept."""
+
+
+class DamagedError(PathdistError):
+    """Stored bytes are missing or do not match their checksum."""
+
+
+class CaseError(PathdistError, ValueError):
+    """One input cannot be used, and the same bytes and settings would fail the same way again.
+
+    The message is stored and may reach a worker's log, so it gives the cause and the fix but no path,
+    patient id or report text. The results show it beside the case's name.
+    """
+
+
+class SkippedCase(CaseError):
+    """The input is sound but holds nothing to annotate: bare glass, or another kind of image."""

@@ -1,0 +1,1 @@
+"""Files: manifests, image readers, the Zarr store, models and results."""
