@@ -1,0 +1,1 @@
+from .bayes import sparse_weights as sparse_weights
