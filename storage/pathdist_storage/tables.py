@@ -1,0 +1,299 @@
+"""Tables as people save them (CSV, TSV, Excel), and CSV that spreadsheets open safely."""
+
+import csv
+import datetime
+import io
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice, zip_longest
+from os import PathLike
+from pathlib import Path
+
+from pathdist.errors import RefusedError
+
+SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
+MAX_BYTES = 512 * 2**20
+MAX_PROBLEMS_SHOWN = 100
+HEADER_WITHIN_ROWS = 50
+
+_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+_DELIMITERS = ",;\t|，；"
+_EDGES = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\u200f\ufeff"
+_EXACT_IN_EXCEL = 1e15
+
+_PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_GROUPED_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}(?P<group>[., '’])\d{3}((?P=group)\d{3})*([.,]\d+)?")
+_DECIMALS_OR_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+# Apostrophes already there are guarded too, so that reading takes off exactly what writing put on.
+_FORMULA = re.compile(r"""'*\s*[-=+@＝＋－＠]""")
+_TEXT_FORMULA = re.compile(r'="([^"]*)"')
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """The cells of one row by column name, and its number as a spreadsheet shows it."""
+
+    number: int
+    cells: dict[str, str]
+
+    def __getitem__(self, column: str) -> str:
+        """Return the cell's text, which is empty if the table has no such column."""
+        return self.cells.get(column, "")
+
+
+@dataclass
+class Table:
+    """Rows of text, and the problems found in them so far. Call `check` after the last row."""
+
+    path: Path
+    columns: tuple[str, ...]
+    rows: list[Row]
+    delimiter: str = ""
+    problems: list[tuple[int, str]] = field(default_factory=list)
+    _decimal_marks: dict[str, set[str]] = field(default_factory=dict, repr=False)
+
+    def problem(self, row: Row | int, cause: str) -> None:
+        """Note what is wrong with a row."""
+        self.problems.append((row if isinstance(row, int) else row.number, cause))
+
+    def check(self) -> None:
+        """Raise one `RefusedError` that gives the file, row and cause of every problem noted."""
+        problems = sorted(dict.fromkeys(self.problems), key=lambda problem: problem[0])
+        lines = [f"{self.path}, row {row}: {cause}" for row, cause in problems[:MAX_PROBLEMS_SHOWN]]
+        if len(problems) > MAX_PROBLEMS_SHOWN:
+            lines.append(f"{self.path}: and {len(problems) - MAX_PROBLEMS_SHOWN} more problems")
+        if lines:
+            raise RefusedError("\n".join(lines))
+
+    def number(self, row: Row, column: str, *, needed: bool = False, positive: bool = False) -> float | None:
+        """Read a cell as a finite number. None means that it is empty, or that a problem was noted."""
+        if not row[column]:
+            if needed:
+                self.problem(row, f"{column} is empty; it needs a number")
+            return None
+        text = unicodedata.normalize("NFKC", row[column]).replace("−", "-")
+        if unclear := _DECIMALS_OR_THOUSANDS.fullmatch(text):
+            if not self._is_decimal_mark(unclear[1], column):
+                whole, decimal = text.replace(unclear[1], ""), text.replace(",", ".") + "0"
+                self.problem(row, f"{column} {text!r} can be read two ways; write {whole} or {decimal}")
+                return None
+        elif grouped := _GROUPED_NUMBER.fullmatch(text):
+            text = text.replace(grouped["group"], "")
+        text = text.replace(",", ".")
+        if not _PLAIN_NUMBER.fullmatch(text) or not math.isfinite(value := float(text)):
+            self.problem(row, f"{column} must be a number, got {row[column]!r}")
+            return None
+        if positive and value <= 0:
+            self.problem(row, f"{column} must be above 0, got {row[column]!r}")
+            return None
+        return value
+
+    def _is_decimal_mark(self, mark: str, column: str) -> bool:
+        """Settle ``1,234`` or ``1.234`` by the column's other numbers, or else by the delimiter."""
+        if column not in self._decimal_marks:
+            clear = (row[column] for row in self.rows if not _DECIMALS_OR_THOUSANDS.fullmatch(row[column]))
+            self._decimal_marks[column] = {found[1] for c in clear if (found := re.search(r"([.,])\d+$", c))}
+        return (self._decimal_marks[column] or ({"."} if self.delimiter != ";" else set())) == {mark}
+
+
+def read_table(
+    path: str | PathLike[str],
+    *,
+    required: Sequence[str],
+    known: Sequence[str] = (),
+    rename: Mapping[str, str] | None = None,
+) -> Table:
+    """Read a table of at most `MAX_BYTES`, every cell as text without the space around it.
+
+    The header is the first row that names every ``required`` column. Those and the ``known`` ones match
+    whatever their case and spacing, and take the spelling given here; other columns keep their own.
+    ``rename`` maps a name in the file to ours: ``{"病理号": "patient"}``. Empty rows are dropped.
+    """
+    path = Path(path)
+    names = {_key(name): name for name in (*required, *known)}
+    renamed = {_key(theirs): names.get(_key(ours), ours) for theirs, ours in (rename or {}).items()}
+    names = {key: name for key, name in names.items() if name not in renamed.values()} | renamed
+    data = _read_bytes(path)
+    is_workbook = data.startswith(_WORKBOOK_SIGNATURES)
+    if is_workbook:
+        sheets = _sheets(path, data)
+        tops = {name: records[:HEADER_WITHIN_ROWS] for name, records in sheets.items()}
+    else:
+        text = _text(path, data)
+        tops = {d: list(islice(_csv_reader(text[: 2**18], d), HEADER_WITHIN_ROWS)) for d in _DELIMITERS}
+    headers = _headers(path, tops, names, required)
+    if is_workbook and len(headers) > 1:
+        raise RefusedError(f"{path}: the sheets {_listed(headers)} all have the columns; save one by itself")
+    choice = max(headers, key=lambda name: len(tops[name][headers[name]]))
+    header = tops[choice][headers[choice]]
+    if absent := [theirs for theirs in rename or {} if _key(theirs) not in map(_key, header)]:
+        raise RefusedError(f"{path}: no column {_listed(absent)} to rename; it has {_listed(header)}")
+    table = Table(path, (), [], "" if is_workbook else choice)
+    records = sheets[choice] if is_workbook else _records(table, text)
+    _fill(table, islice(enumerate(records, 1), headers[choice], None), names)
+    table.check()
+    return table
+
+
+def csv_bytes(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
+    """Return UTF-8 CSV with a BOM. None and NaN are empty cells.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe, which `read_table` removes.
+    """
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)
+    writer.writerow(map(_guarded, columns))
+    writer.writerows(map(_guarded, row) for row in rows)
+    return buffer.getvalue().encode("utf-8-sig", "backslashreplace")
+
+
+def _guarded(value: object) -> str:
+    text = "" if value is None or value != value else str(value)
+    if _FORMULA.match(text) and not (text[0] == "-" and text.isascii() and _PLAIN_NUMBER.fullmatch(text)):
+        return "'" + text
+    return text
+
+
+def _unguarded(cell: str) -> str:
+    cell = cell.strip(_EDGES)
+    if cell.startswith("'") and _FORMULA.match(cell):
+        return cell[1:].strip(_EDGES)
+    if cell.startswith("=") and (literal := _TEXT_FORMULA.fullmatch(cell)):  # how exports keep leading zeros
+        return literal[1]
+    return cell
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in islice(filter(None, names), 30))
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise RefusedError(f"{path}: {size >> 20} MB is over the limit of {MAX_BYTES >> 20} MB; split it")
+        return path.read_bytes()
+    except OSError as error:
+        raise RefusedError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def _text(path: Path, data: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    text = from_bytes(data, cp_isolation=_ENCODINGS).best()
+    if text is None:
+        raise RefusedError(f"{path}: this is not text or a workbook; save it as CSV UTF-8 or .xlsx")
+    return str(text)
+
+
+def _csv_reader(text: str, delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:
+    csv.field_size_limit(MAX_BYTES)
+    lines = io.StringIO(text, newline=None)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _records(table: Table, text: str) -> Iterator[list[str]]:
+    """Parse strictly: a lenient parser lets one stray quotation mark swallow the rows after it."""
+    reader, number = _csv_reader(text, table.delimiter, strict=True), 0
+    while True:
+        number += 1
+        try:
+            yield next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            table.problem(number, 'a quoted cell does not end at its closing "; write "" for one inside it')
+            yield []
+
+
+def _sheets(path: Path, data: bytes) -> dict[str, list[list[str]]]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    sheets = {}
+    try:
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        for about in workbook.sheets_metadata:
+            if about.visible != SheetVisibleEnum.Visible or about.typ != SheetTypeEnum.WorkSheet:
+                continue
+            sheet = workbook.get_sheet_by_name(about.name)
+            records = [[_shown(value) for value in row] for row in sheet.to_python(skip_empty_area=False)]
+            # A patient or a report is often one cell merged down the rows of its images.
+            for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+                for record in records[top + 1 : bottom + 1]:
+                    record[left : left + 1] = records[top][left : left + 1]
+            sheets[about.name] = records
+    except CalamineError as error:
+        raise RefusedError(f"{path}: the workbook is damaged or has a password ({error})") from None
+    return sheets
+
+
+def _shown(value: object) -> str:
+    """Spell a workbook's value as it was typed. Excel keeps 15 digits, so longer numbers show as rounded."""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        return f"{value:.15g}" if abs(value) < _EXACT_IN_EXCEL else f"{value:.14E}"
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ")
+    return str(value).replace("\r\n", "\n")
+
+
+def _headers(
+    path: Path, tops: Mapping[str, list[list[str]]], names: Mapping[str, str], required: Sequence[str]
+) -> dict[str, int]:
+    """Return the header's index under each delimiter, or in each sheet, that has one."""
+    headers: dict[str, int] = {}
+    nearest: tuple[int, int, list[str], list[str]] = (0, 0, [], list(required))
+    for choice, records in tops.items():
+        for index, record in enumerate(records):
+            found = {names[key] for key in map(_key, record) if key in names}
+            missing = [name for name in required if name not in found]
+            if not missing and any(record):
+                headers[choice] = index
+                break
+            if (len(found), len(record)) > nearest[:2] and any(map(str.strip, record)):
+                nearest = (len(found), len(record), record, missing)
+    if headers:
+        return headers
+    if not nearest[2]:
+        raise RefusedError(f"{path}: the file is empty; it needs a header row with {_listed(required)}")
+    # A row that names none of our columns may be a patient's, which has no place in a message.
+    seen = f"; its header has {_listed(nearest[2])}" if nearest[0] else ""
+    raise RefusedError(f"{path}: no column {_listed(nearest[3])}{seen}. Name it so in the header row")
+
+
+def _fill(table: Table, records: Iterator[tuple[int, list[str]]], names: Mapping[str, str]) -> None:
+    """Name the columns from the first record, and make rows of the rest."""
+    header_number, header = next(records, (1, []))
+    header = [_unguarded(cell) for cell in header]
+    while header and not header[-1] and table.delimiter:
+        header.pop()
+    body = []
+    for number, record in records:
+        cells = [_unguarded(cell) for cell in record]
+        if any(cells[len(header) :]):
+            fix = f"put quotation marks round a cell that holds {table.delimiter!r}"
+            table.problem(number, f"{len(cells)} cells under a header of {len(header)}; {fix}")
+        elif any(cells) and cells[: len(header)] != header:  # joined exports repeat their header
+            body.append((number, cells))
+    columns: dict[str, int] = {}
+    for index, cell in enumerate(header):
+        ours = names.get(_key(cell))
+        if ours in columns:
+            table.problem(header_number, f"two columns are called {ours!r}; rename or remove one")
+        name = ours or cell or f"column {index + 1}"
+        while name in columns or (not ours and name in names.values()):
+            name = f"{name} ({index + 1})"
+        if cell or any(any(cells[index : index + 1]) for _, cells in body):
+            columns[name] = index
+    table.columns = tuple(columns)
+    for number, cells in body:
+        padded = [cell for cell, _ in zip_longest(cells, header, fillvalue="")]
+        table.rows.append(Row(number, {name: padded[index] for name, index in columns.items()}))
