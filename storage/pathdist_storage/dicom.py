@@ -1,0 +1,131 @@
+"""DICOM bytes to headers and pixels, for every reader.
+
+The module is also a pydicom decoding plug-in. imagecodecs reads 12-bit lossy JPEG, which pydicom's
+permissively licensed plug-ins refuse, and is about twice as fast on JPEG 2000 and JPEG Lossless.
+"""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import imagecodecs
+import numpy as np
+import pydicom
+from numpy.typing import NDArray
+from pydicom import Dataset, uid
+from pydicom.pixels import apply_modality_lut, get_decoder, pixel_array
+from pydicom.pixels.decoders.base import DecodeRunner
+
+from pathdist.errors import CaseError
+
+_PLUGIN = "pathdist"
+_CODECS = {
+    **dict.fromkeys(uid.JPEGTransferSyntaxes, "jpeg8_decode"),
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "jpegls_decode"),
+    **dict.fromkeys((uid.JPEG2000Lossless, uid.JPEG2000, uid.HTJ2KLossless, uid.HTJ2K), "jpeg2k_decode"),
+}
+_END_OF_IMAGE = b"\xff\xd9"
+# Old archives hold files with no preamble, which start with a tag of group 2 or 8.
+_BARE_STARTS = (b"\x02\x00", b"\x08\x00")
+
+
+def is_dicom(data: bytes) -> bool:
+    """Tell DICOM by its first 132 bytes, as exports often have no file extension."""
+    return data[128:132] == b"DICM" or (data[:2] in _BARE_STARTS and data[3:4] == b"\x00")
+
+
+@contextmanager
+def parsing() -> Iterator[None]:
+    """Wrap the use of a dataset, which pydicom parses lazily: any failure becomes a ``CaseError``.
+
+    pydicom's warnings and messages quote tag values, which must not reach a log, so both are dropped.
+    """
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            yield
+        except (CaseError, MemoryError):
+            raise
+        except Exception as error:
+            raise CaseError(
+                f"unreadable: the DICOM file is damaged or partial ({type(error).__name__}); export it again"
+            ) from None
+
+
+def read_dataset(data: bytes, *, header_only: bool = False) -> Dataset:
+    """Parse a DICOM file. Pixels stay encoded until ``stored_pixels`` or ``grey_pixels``."""
+    with parsing():
+        dataset = pydicom.dcmread(io.BytesIO(data), stop_before_pixels=header_only, force=True)
+        if "SOPClassUID" not in dataset and "MediaStorageSOPClassUID" not in dataset.file_meta:
+            raise CaseError("unreadable: the DICOM header is missing or cut short; export the file again")
+        if "TransferSyntaxUID" not in dataset.file_meta:
+            implicit = dataset.original_encoding[0]
+            dataset.file_meta.TransferSyntaxUID = (
+                uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+            )
+        return dataset
+
+
+def check_decodable(dataset: Dataset) -> None:
+    """Refuse, from the header alone, a compression that no installed decoder reads."""
+    syntax = dataset.file_meta.TransferSyntaxUID
+    try:
+        available = get_decoder(syntax).is_available
+    except NotImplementedError:
+        available = False
+    if not available:
+        raise CaseError(
+            f"unsupported: no decoder for the transfer syntax '{syntax.name}'; "
+            "export the image uncompressed, or as JPEG Lossless, JPEG-LS or JPEG 2000"
+        )
+
+
+def stored_pixels(dataset: Dataset) -> NDArray[Any]:
+    """Return the stored values, ([frames,] rows, columns[, 3]). YCbCr becomes RGB."""
+    check_decodable(dataset)
+    with parsing():
+        ours = dataset.file_meta.TransferSyntaxUID in _CODECS and dataset.SamplesPerPixel == 1
+        return pixel_array(dataset, decoding_plugin=_PLUGIN if ours else "")
+
+
+def grey_pixels(dataset: Dataset) -> NDArray[np.float32]:
+    """Return ([frames,] rows, columns) in the modality's units (HU for CT), with dense matter bright.
+
+    MONOCHROME1 is mirrored within its stored range, so it equals the MONOCHROME2 encoding of the same
+    image. No display window is applied.
+    """
+    stored = stored_pixels(dataset)
+    with parsing():
+        inverted = dataset.PhotometricInterpretation == "MONOCHROME1"
+        lowest = -(2 ** (dataset.BitsStored - 1)) if dataset.PixelRepresentation else 0
+        ends = np.array([lowest, lowest + 2**dataset.BitsStored - 1])
+        if dataset.get("ModalityLUTSequence"):
+            values = apply_modality_lut(stored, dataset).astype(np.float32)
+            mirror = float(apply_modality_lut(ends, dataset).sum())
+        else:
+            slope, intercept = dataset.get("RescaleSlope") or 1, dataset.get("RescaleIntercept") or 0
+            values = stored.astype(np.float32)
+            values *= float(slope)
+            values += float(intercept)
+            mirror = float(ends.sum() * slope + 2 * intercept)
+        return np.subtract(mirror, values, out=values) if inverted else values
+
+
+def is_available(syntax: str) -> bool:
+    """Tell pydicom which transfer syntaxes the plug-in decodes."""
+    return syntax in _CODECS
+
+
+def _decode_frame(source: bytes, runner: DecodeRunner) -> bytes:
+    # libjpeg fills in the rest of a stream that was cut short, and does not fail.
+    if runner.transfer_syntax in uid.JPEGTransferSyntaxes and _END_OF_IMAGE not in source:
+        raise EOFError
+    frame = getattr(imagecodecs, _CODECS[runner.transfer_syntax])(source)
+    if frame.shape != (runner.rows, runner.columns):
+        raise ValueError("the frame's size differs from the header's")
+    return frame.astype(f"<{frame.dtype.kind}{runner.bits_allocated // 8}", copy=False).tobytes()
+
+
+for _syntax in _CODECS:
+    get_decoder(_syntax).add_plugin(_PLUGIN, (__name__, "_decode_frame"))

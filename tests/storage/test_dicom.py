@@ -1,0 +1,80 @@
+import io
+
+import imagecodecs
+import numpy as np
+import pytest
+from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.encaps import encapsulate
+
+from pathdist.errors import CaseError
+from pathdist_storage.dicom import check_decodable, grey_pixels, is_dicom, read_dataset, stored_pixels
+
+PIXELS = (np.add.outer(np.arange(48) * 50, np.arange(64) * 20) + 100).astype(np.uint16)
+ENCODERS = {
+    uid.JPEGExtended12Bit: lambda pixels: imagecodecs.jpeg8_encode(pixels, level=98, bitspersample=12),
+    uid.JPEGLosslessSV1: lambda pixels: imagecodecs.jpeg8_encode(pixels, lossless=True, bitspersample=12),
+    uid.JPEGLSLossless: imagecodecs.jpegls_encode,
+    uid.JPEG2000Lossless: lambda pixels: imagecodecs.jpeg2k_encode(
+        pixels, codecformat="j2k", bitspersample=12
+    ),
+}
+
+
+def dicom(pixels=PIXELS, syntax=uid.ExplicitVRLittleEndian, frame=None, bare=False, **tags):
+    dataset = Dataset()
+    dataset.file_meta = FileMetaDataset()
+    dataset.SOPClassUID, dataset.SOPInstanceUID = uid.SecondaryCaptureImageStorage, "1.2.3"
+    dataset.set_pixel_data(pixels, "MONOCHROME2", 12, generate_instance_uid=False)
+    dataset.file_meta.TransferSyntaxUID = syntax
+    if syntax.is_encapsulated:
+        dataset.PixelData = encapsulate([frame or bytes(ENCODERS[syntax](pixels))])
+        dataset["PixelData"].VR = "OB"
+    dataset.update(tags)
+    if bare:
+        del dataset.file_meta
+    buffer = io.BytesIO()
+    dataset.save_as(buffer, enforce_file_format=not bare, implicit_vr=bare, little_endian=True)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, *ENCODERS], ids=lambda syntax: syntax.keyword)
+def test_every_compression_decodes(syntax):
+    decoded = stored_pixels(read_dataset(dicom(syntax=syntax)))
+    np.testing.assert_allclose(decoded, PIXELS, atol=4 if syntax == uid.JPEGExtended12Bit else 0)
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.JPEG2000Lossless])
+def test_signed_values_are_rescaled(syntax):
+    signed = PIXELS.astype(np.int16) - 2000
+    dataset = read_dataset(dicom(signed, syntax, RescaleSlope=2, RescaleIntercept=-1024))
+    np.testing.assert_array_equal(grey_pixels(dataset), 2.0 * signed - 1024)
+
+
+def test_monochrome1_equals_monochrome2():
+    inverted = dicom(4095 - PIXELS, PhotometricInterpretation="MONOCHROME1")
+    np.testing.assert_array_equal(grey_pixels(read_dataset(inverted)), PIXELS)
+
+
+def test_a_file_without_a_preamble_is_read():
+    data = dicom(bare=True)
+    assert is_dicom(data) and not is_dicom(bytes(imagecodecs.png_encode(PIXELS)))
+    np.testing.assert_array_equal(stored_pixels(read_dataset(data)), PIXELS)
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, *ENCODERS], ids=lambda syntax: syntax.keyword)
+def test_a_file_cut_short_is_unreadable(syntax):
+    with pytest.raises(CaseError, match=r"^unreadable"):
+        stored_pixels(read_dataset(dicom(syntax=syntax)[:-60]))
+
+
+@pytest.mark.parametrize("syntax", ENCODERS, ids=lambda syntax: syntax.keyword)
+def test_a_frame_cut_short_is_unreadable(syntax):
+    frame = bytes(ENCODERS[syntax](PIXELS))[:-60]
+    with pytest.raises(CaseError, match=r"^unreadable"):
+        stored_pixels(read_dataset(dicom(syntax=syntax, frame=frame)))
+
+
+def test_an_unknown_compression_is_refused_from_the_header():
+    header = read_dataset(dicom(syntax=uid.MPEG2MPML, frame=b"film"), header_only=True)
+    with pytest.raises(CaseError, match=r"^unsupported.*MPEG2"):
+        check_decodable(header)
