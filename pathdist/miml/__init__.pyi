@@ -1,0 +1,14 @@
+from .bags import Bags as Bags
+from .bags import TrainingSet as TrainingSet
+from .base import BagClassifier as BagClassifier
+from .base import Member as Member
+from .base import MemberSpec as MemberSpec
+from .base import gather_probabilities as gather_probabilities
+from .ensemble import SMIMLGP as SMIMLGP
+from .gp import GPMIML as GPMIML
+from .novelty import Novelty as Novelty
+from .settings import EnsembleSettings as EnsembleSettings
+from .views import Expansion as Expansion
+from .views import Kernel as Kernel
+from .views import Scaling as Scaling
+from .views import View as View

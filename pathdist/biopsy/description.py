@@ -1,0 +1,64 @@
+"""From an image to its regions and their features."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pathdist.biopsy.blocks import block_map, paper_features
+from pathdist.biopsy.ncut import cut_thumbnail
+from pathdist.biopsy.pixels import as_rgb, region_means, shrink_to_area
+from pathdist.biopsy.settings import FeatureSettings, RegionSettings
+from pathdist.biopsy.tissue import in_bag, tissue_mask
+from pathdist.errors import RefusedError, SkippedCase
+
+
+@dataclass(frozen=True)
+class Description:
+    """All that is kept of an image."""
+
+    thumbnail: NDArray[np.uint8]
+    """(rows, columns, 3)"""
+    label_map: NDArray[np.uint8]
+    """(rows, columns): the region of each thumbnail pixel."""
+    features: NDArray[np.float32]
+    """(regions, features)"""
+    tissue: NDArray[np.float32]
+    """(regions,): the share of each region that is tissue."""
+
+
+def describe(rgb: NDArray[np.uint8], regions: RegionSettings, features: FeatureSettings) -> Description:
+    """Cut a (rows, columns, 3) image into regions and measure them. Bare glass raises `SkippedCase`."""
+    rgb = as_rgb(rgb)
+    thumbnail = shrink_to_area(rgb, regions.thumbnail_pixels)
+    label_map = cut_thumbnail(thumbnail, regions)
+    tissue = region_means(tissue_mask(thumbnail)[..., None], label_map)[:, 0].astype(np.float32)
+    if not in_bag(tissue).any():
+        raise SkippedCase("no tissue: the image shows only glass or a blank frame")
+    return Description(thumbnail, label_map, region_features(rgb, label_map, features), tissue)
+
+
+def region_features(
+    rgb: NDArray[np.uint8], label_map: ArrayLike, settings: FeatureSettings | None = None
+) -> NDArray[np.float32]:
+    """Return (regions, features), one row for each label in rising order. The first 9 are the paper's.
+
+    The label map covers the whole image, at any resolution.
+    """
+    settings = settings or FeatureSettings()
+    rgb, label_map = as_rgb(rgb), _numbered(np.asarray(label_map))
+    return paper_features(block_map(rgb, settings.wavelet), label_map).astype(np.float32)
+
+
+def _numbered(label_map: NDArray[np.integer]) -> NDArray[np.uint8]:
+    """Number the labels from 0, without gaps."""
+    if label_map.ndim != 2 or not label_map.size or label_map.dtype.kind not in "iub":
+        raise RefusedError(f"a label map must be 2D integers, got {label_map.dtype} {label_map.shape}")
+    # Each label starts a run somewhere, and runs are far fewer than pixels.
+    flat = label_map.ravel()
+    labels = np.unique(np.append(flat[0], flat[1:][flat[1:] != flat[:-1]]))
+    if len(labels) > 256:
+        raise RefusedError(f"a label map may hold 256 regions at most, got {len(labels)}")
+    if labels[0] != 0 or labels[-1] != len(labels) - 1:
+        label_map = np.searchsorted(labels, label_map)
+    return label_map.astype(np.uint8, copy=False)

@@ -1,0 +1,71 @@
+"""Checking and resizing images and label maps, and pooling a grid of values over regions."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pathdist.errors import RefusedError
+
+
+def as_rgb(image: ArrayLike) -> NDArray[np.uint8]:
+    """Return an 8-bit grey or RGB image as contiguous (rows, columns, 3)."""
+    image = np.asarray(image)
+    if image.ndim == 2:
+        image = np.dstack([image] * 3)
+    if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
+        raise RefusedError(f"an image must be uint8 (rows, columns, 3), got {image.dtype} {image.shape}")
+    return np.ascontiguousarray(image)
+
+
+def halve(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Average 2 x 2 pixels. An odd last row or column is dropped, which keeps OpenCV on its fast path."""
+    rows, columns = max(rgb.shape[0] // 2, 1), max(rgb.shape[1] // 2, 1)
+    return resize(rgb[: 2 * rows, : 2 * columns], rows, columns)
+
+
+def resize(rgb: NDArray[np.uint8], rows: int, columns: int) -> NDArray[np.uint8]:
+    return np.asarray(cv2.resize(rgb, (columns, rows), interpolation=cv2.INTER_AREA), np.uint8)
+
+
+def shrink_to_area(rgb: NDArray[np.uint8], pixels: int) -> NDArray[np.uint8]:
+    """Shrink an image to about ``pixels`` in area, keeping its shape. A smaller one is left as it is."""
+    scale = min((pixels / (rgb.shape[0] * rgb.shape[1])) ** 0.5, 1)
+    rows, columns = (max(round(scale * side), 1) for side in rgb.shape[:2])
+    while rgb.shape[0] >= 2 * rows and rgb.shape[1] >= 2 * columns:
+        rgb = halve(rgb)
+    return resize(rgb, rows, columns)
+
+
+def resample_labels(label_map: NDArray[np.uint8], shape: Sequence[int]) -> NDArray[np.uint8]:
+    """Return the label under the centre of each cell of a (rows, columns) grid laid over the map."""
+    rows, columns = (_cell_under(shape[axis], label_map.shape[axis]) for axis in (0, 1))
+    return label_map.take(columns, axis=1).take(rows, axis=0)
+
+
+def region_cells(label_map: NDArray[np.uint8], shape: Sequence[int]) -> tuple[NDArray[np.intp], ...]:
+    """Return the flat cells of a (rows, columns) grid, sorted by region, and where each region starts.
+
+    A cell belongs to the region under its centre. A region too thin to own any borrows those it touches.
+    """
+    owner = resample_labels(label_map, shape).ravel()
+    cells = np.arange(owner.size)
+    counts = np.bincount(owner, minlength=int(label_map.max()) + 1)
+    for region in np.flatnonzero(counts == 0):
+        rows, columns = (_cell_under(label_map.shape[axis], shape[axis]) for axis in (0, 1))
+        touched = np.unique((rows[:, None] * shape[1] + columns)[label_map == region])
+        cells, owner = np.append(cells, touched), np.append(owner, np.full(len(touched), region))
+        counts[region] = len(touched)
+    return cells[owner.argsort(kind="stable")], np.append(0, counts.cumsum())
+
+
+def region_means(values: NDArray[np.floating], label_map: NDArray[np.uint8]) -> NDArray[np.float64]:
+    """Return (regions, channels) means of a (rows, columns, channels) grid that covers the image."""
+    cells, starts = region_cells(label_map, values.shape)
+    flat = values.reshape(-1, values.shape[2]).take(cells, axis=0)
+    return np.add.reduceat(flat, starts[:-1], dtype=np.float64) / np.diff(starts)[:, None]
+
+
+def _cell_under(cells: int, other_cells: int) -> NDArray[np.intp]:
+    return (2 * np.arange(cells) + 1) * other_cells // (2 * cells)

@@ -1,0 +1,35 @@
+"""Telling tissue from glass, whatever the lamp's colour, the vignetting or the sensor's noise."""
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+NOISE_SIGMA = 1.5  # pixels of blur
+BLACK = 30  # no channel of a microscope's black frame is brighter
+MIN_STAIN = 0.06  # optical density, in natural logarithms, above the glass's
+MAX_GLASS_STAIN = 0.1
+MIN_SHADE = 0.1  # how much darker than its surroundings unstained or grey tissue is
+SURROUNDINGS = 15  # pixels
+MIN_TISSUE_SHARE = 0.1
+
+
+def tissue_mask(thumbnail: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Return (rows, columns): where a thumbnail is stained, or darker than what lies around it.
+
+    Haematoxylin and eosin both absorb green more than red and blue; a warm or cold lamp and a shadow do
+    not. Lighting changes slowly, so it is never much darker than its surroundings.
+    """
+    red, green, blue = cv2.split(cv2.GaussianBlur(thumbnail.astype(np.float32) + 1, (0, 0), NOISE_SIGMA))
+    black = cv2.inRange(thumbnail, np.full(3, 0), np.full(3, BLACK))
+    lit = cv2.dilate(black, np.ones((9, 9), np.uint8)) == 0
+    if not lit.any():
+        return lit
+    stain = np.log(red * blue / (green * green)) / 2
+    glass = np.clip(np.quantile(stain[lit][::7], 0.02, method="lower"), 0, MAX_GLASS_STAIN)
+    surroundings = cv2.morphologyEx(green, cv2.MORPH_CLOSE, np.ones((SURROUNDINGS, SURROUNDINGS), np.uint8))
+    return lit & ((stain > glass + MIN_STAIN) | (green < (1 - MIN_SHADE) * surroundings))
+
+
+def in_bag(tissue: ArrayLike) -> NDArray[np.bool_]:
+    """Say which regions, given their shares of tissue, form the image's bag. The others get no term."""
+    return np.asarray(tissue) >= MIN_TISSUE_SHARE

@@ -1,0 +1,120 @@
+"""Bags of instances as two flat arrays, and labelled bags in an order of their own."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pathdist.errors import RefusedError
+
+Floats = NDArray[np.floating]
+Rows = NDArray[np.intp]
+
+CHUNK_INSTANCES = 4096
+
+
+@dataclass(frozen=True)
+class Bags:
+    """Bag ``i`` is ``instances[starts[i]:starts[i + 1]]``; no bag is empty."""
+
+    instances: Floats
+    starts: Rows
+
+    @classmethod
+    def of(cls, bags: Sequence[ArrayLike], features: int | None = None) -> "Bags":
+        """Check and join (instances, features) arrays."""
+        arrays = [np.asarray(bag, np.float32) for bag in bags]
+        for index, bag in enumerate(arrays):
+            if bag.ndim != 2 or not bag.size:
+                raise RefusedError(f"bag {index} must be (instances, features), not empty; got {bag.shape}")
+            features = features or bag.shape[1]
+            if bag.shape[1] != features:
+                raise RefusedError(f"bag {index} has {bag.shape[1]} features, where {features} are expected")
+            if not np.isfinite(bag).all():
+                raise RefusedError(f"bag {index} holds NaN or infinity")
+        instances = np.concatenate(arrays) if arrays else np.empty((0, features or 0), np.float32)
+        return cls(instances, np.cumsum([0, *map(len, arrays)]))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def sizes(self) -> Rows:
+        return np.diff(self.starts)
+
+    def take(self, rows: Rows) -> "Bags":
+        sizes = self.sizes[rows]
+        starts = np.append(0, sizes.cumsum())
+        shift = (self.starts[rows] - starts[:-1]).repeat(sizes)
+        return Bags(self.instances[shift + np.arange(starts[-1])], starts)
+
+    def sample(self, instances: int, rng: np.random.Generator) -> Rows:
+        """Return the sorted rows of random bags that hold about this many instances, or of them all."""
+        order = rng.permutation(len(self))
+        return np.sort(order[: np.searchsorted(self.sizes[order].cumsum(), instances) + 1])
+
+    def chunks(self) -> Iterator["Bags"]:
+        """Yield runs of whole bags, short enough that what is computed from them stays small."""
+        edges = np.unique(
+            [*np.searchsorted(self.starts, range(0, self.starts[-1], CHUNK_INSTANCES)), len(self)]
+        )
+        for first, last in zip(edges, edges[1:], strict=False):
+            starts = self.starts[first : last + 1]
+            yield Bags(self.instances[starts[0] : starts[-1]], starts - starts[0])
+
+    def reduce(self, operation: np.ufunc, values: Floats) -> Floats:
+        """Reduce (instances, ...) values to (bags, ...)."""
+        return operation.reduceat(values, self.starts[:-1], axis=0)
+
+    def means(self, values: Floats) -> Floats:
+        sums = self.reduce(np.add, values)
+        return (sums.T / self.sizes.astype(sums.dtype)).T
+
+    def spread(self, values: Floats) -> Floats:
+        """Repeat (bags, ...) values for each instance."""
+        return values.repeat(self.sizes, axis=0)
+
+    def split(self, values: Floats) -> list[Floats]:
+        return np.split(values, self.starts[1:])[:-1]
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Labelled bags, sorted by content so that a fit depends on neither row order nor patients' names."""
+
+    bags: Bags
+    targets: Floats
+    """(bags, terms): 0, 1, or NaN where unknown."""
+    groups: Rows
+    """(bags,): patients, numbered from 0."""
+
+    @classmethod
+    def of(cls, bags: Sequence[ArrayLike], Y: ArrayLike, groups: ArrayLike | None = None) -> "TrainingSet":
+        joined, targets = Bags.of(bags), np.asarray(Y, np.float64)
+        names = np.arange(len(joined)) if groups is None else np.asarray(groups)
+        if targets.ndim != 2 or len(targets) != len(joined) or not targets.shape[1]:
+            raise RefusedError(f"Y must be ({len(joined)} bags, terms), got {targets.shape}")
+        if not np.isin(targets[~np.isnan(targets)], (0, 1)).all():
+            raise RefusedError("Y may hold only 0, 1 and NaN (unknown)")
+        if names.shape != (len(joined),):
+            raise RefusedError(f"groups must be ({len(joined)} bags,), got {names.shape}")
+        distinct, group = np.unique(names, return_inverse=True)
+        if len(distinct) < 2:
+            raise RefusedError(f"training needs at least 2 patients, got {len(distinct)}")
+        digests = [
+            hashlib.sha256(bag.tobytes() + labels.tobytes()).digest()
+            for bag, labels in zip(joined.split(joined.instances), np.nan_to_num(targets, nan=2), strict=True)
+        ]
+        rows_of_group: list[list[int]] = [[] for _ in distinct]
+        for row in sorted(range(len(joined)), key=digests.__getitem__):
+            rows_of_group[group[row]].append(row)
+        rows_of_group.sort(key=lambda rows: [digests[row] for row in rows])
+        order = np.concatenate(rows_of_group)
+        numbers = np.arange(len(distinct)).repeat([len(rows) for rows in rows_of_group])
+        return cls(joined.take(order), targets[order], numbers)
+
+    def take(self, rows: Rows) -> "TrainingSet":
+        """Return some rows. Their patients keep their numbers."""
+        return TrainingSet(self.bags.take(rows), self.targets[rows], self.groups[rows])

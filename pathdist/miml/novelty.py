@@ -1,0 +1,42 @@
+"""How unlike the training data a bag is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pathdist.evaluation import patient_folds
+from pathdist.miml.bags import Bags, Floats, TrainingSet
+from pathdist.miml.views import SAMPLE_INSTANCES, Scaling
+
+WHITENING = 0.9
+FOLDS = 3
+USUAL_SHARE = 0.99
+MARGIN = 1.15
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """The mean Mahalanobis distance of a bag's instances from the training instances, per feature."""
+
+    scaling: Scaling
+    threshold: float = np.inf
+
+    @classmethod
+    def fit(cls, data: TrainingSet, rng: np.random.Generator) -> "Novelty":
+        """Set the threshold on held-out patients, since a new patient is always a little unfamiliar."""
+
+        def fitted(bags: Bags) -> Scaling:
+            return Scaling.fit(bags.take(bags.sample(SAMPLE_INSTANCES, rng)).instances, WHITENING)
+
+        scores = [
+            cls(fitted(data.bags.take(train))).scores(data.bags.take(test))
+            for train, test in patient_folds(data.groups, FOLDS, rng=rng)
+        ]
+        return cls(fitted(data.bags), MARGIN * float(np.quantile(np.concatenate(scores), USUAL_SHARE)))
+
+    def scores(self, bags: Bags) -> Floats:
+        scores = [np.empty(0)]
+        for chunk in bags.chunks():
+            whitened = self.scaling(chunk.instances.astype(float), limit=np.inf)
+            scores.append(chunk.means(np.sqrt(np.square(whitened).mean(axis=1))))
+        return np.concatenate(scores)

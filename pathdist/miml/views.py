@@ -1,0 +1,206 @@
+"""Views: the kernels through which a Gaussian process sees the instances, and their low-rank bases."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from pathdist.miml.bags import Bags, Floats
+
+SAMPLE_INSTANCES = 12_000  # enough to estimate a scale, a covariance and the landmarks
+OUTLIER_DEVIATIONS = 6
+KMEANS_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class View:
+    """A kernel, and the prior and the pooling that go with it."""
+
+    length: float = 0.7
+    """RBF length as a multiple of the median distance, or 0 for a linear kernel."""
+    whitening: float = 0.0
+    """From 0, which only standardises each feature, towards 1, which also decorrelates them."""
+    context: Literal["none", "joined", "pooled"] = "none"
+    """Join each instance with its bag's mean, or replace a bag's instances by their mean and extremes."""
+    sharpness: float = 1.0
+    """Pooling of instance scores into the bag's: 0 is their mean, and large is their maximum."""
+    prior: float = 8.0
+    """Prior variance of an instance's logit."""
+    columns: tuple[int, int] | None = None
+    """Start and stop of the features that it sees, if not all."""
+
+
+VIEWS = {
+    "local": View(),
+    "broad": View(length=3, sharpness=0, prior=32),
+    "context": View(whitening=0.8, context="joined", sharpness=0, prior=16),
+    "linear": View(length=0, whitening=0.8, sharpness=0),
+    "pooled": View(context="pooled", sharpness=0),
+}
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Standardises features, tames their outliers, and may decorrelate them."""
+
+    centre: Floats
+    deviation: Floats
+    rotation: Floats | None = None
+
+    @classmethod
+    def fit(cls, instances: Floats, whitening: float = 0) -> "Scaling":
+        centre, deviation = instances.mean(axis=0, dtype=float), instances.std(axis=0, dtype=float)
+        scaling = cls(centre, np.where(deviation > 1e-6 * np.abs(centre), deviation, np.inf))
+        if not whitening:
+            return scaling
+        variances, axes = principal_axes(scaling(instances))
+        return replace(scaling, rotation=axes / np.sqrt(whitening * variances + 1 - whitening))
+
+    def __call__(self, instances: Floats, limit: float = OUTLIER_DEVIATIONS) -> Floats:
+        scaled = instances - self.centre.astype(instances.dtype)
+        scaled /= self.deviation.astype(instances.dtype)
+        scaled.clip(-limit, limit, out=scaled)
+        return scaled if self.rotation is None else scaled @ self.rotation.astype(instances.dtype)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A view fitted to data. It maps instances to their kernel values against the landmarks."""
+
+    view: View
+    scaling: Scaling
+    landmarks: Floats | None = None
+    squared_length: float = 1.0
+
+    @classmethod
+    def fit(cls, view: View, bags: Bags, landmarks: int, rng: np.random.Generator) -> "Kernel":
+        kernel = cls(view, Scaling.fit(bags.instances[:, _columns(view)], view.whitening))
+        if not view.length:
+            return kernel
+        points = kernel(bags).instances
+        pairs = points[rng.integers(len(points), size=(2, 2000))]
+        squares = np.square(pairs[0] - pairs[1]).sum(axis=1)
+        median = float(np.median(squares[squares > 0])) if squares.any() else 1.0
+        return cls(view, kernel.scaling, kmeans(points, landmarks, rng), view.length**2 * median)
+
+    def __call__(self, bags: Bags) -> Bags:
+        """Keep the instances' precision. A pooled view gives one instance for each bag."""
+        points, starts = self.scaling(bags.instances[:, _columns(self.view)]), bags.starts
+        if self.view.context == "joined":
+            points = np.hstack([points, bags.spread(bags.means(points))])
+        elif self.view.context == "pooled":
+            extremes = [bags.reduce(extreme, points) / 2 for extreme in (np.minimum, np.maximum)]
+            points, starts = np.hstack([bags.means(points), *extremes]), np.arange(len(bags) + 1)
+        if self.landmarks is None:
+            return Bags(points, starts)
+        exponent = squared_distances(points, self.landmarks.astype(points.dtype))
+        exponent /= -2 * self.squared_length
+        return Bags(np.exp(exponent.clip(-60, 0, out=exponent), out=exponent), starts)
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Nystrom features phi = k(x, Z) K_ZZ^(-1/2): centred, on principal axes, of total variance 1.
+
+    A constant 1 is appended, so ``weights`` below are (rank + 1, ...).
+    """
+
+    kernel: Kernel
+    centre: Floats
+    projection: Floats
+
+    @classmethod
+    def fit(cls, view: View, bags: Bags, landmarks: int, rng: np.random.Generator) -> "Basis":
+        sample = bags.take(bags.sample(SAMPLE_INSTANCES * (4 if view.context == "pooled" else 1), rng))
+        kernel = Kernel.fit(view, sample, landmarks, rng)
+        values = kernel(sample).instances.astype(float)
+        centre, root = values.mean(axis=0), np.eye(values.shape[1])
+        if kernel.landmarks is not None:
+            points = kernel.landmarks.astype(float)
+            gram = np.exp(squared_distances(points, points) / (-2 * kernel.squared_length))
+            eigenvalues, vectors = np.linalg.eigh(gram)
+            # Smaller ones would magnify the rounding of single-precision kernel values.
+            kept = eigenvalues > 1e-8 * eigenvalues[-1]
+            root = vectors[:, kept] / np.sqrt(eigenvalues[kept])
+        values -= centre
+        variances, axes = np.linalg.eigh(root.T @ (values.T @ values / len(values)) @ root)
+        scale = max(variances[-landmarks:].sum(), 1e-12) ** -0.5
+        return cls(kernel, centre, root @ axes[:, -landmarks:] * scale)
+
+    def __call__(self, bags: Bags) -> Bags:
+        """Return phi in single precision; where scores are pooled by their mean, each bag's mean phi."""
+        each_instance = self.kernel.view.sharpness and self.kernel.view.context != "pooled"
+        starts = bags.starts if each_instance else np.arange(len(bags) + 1)
+        phi, done = np.ones((starts[-1], self.projection.shape[1] + 1), np.float32), 0
+        for chunk in map(self.kernel, bags.chunks()):
+            values = chunk.instances - self.centre.astype(np.float32)
+            values = values if each_instance else chunk.means(values)
+            phi[done : done + len(values), :-1] = values @ self.projection.astype(np.float32)
+            done += len(values)
+        return Bags(phi, starts)
+
+    def expansion(self, weights: Floats) -> "Expansion":
+        """Fold the projection into (rank + 1, learners, terms) weights."""
+        coefficients = np.tensordot(self.projection, weights[:-1], 1)
+        return Expansion(self.kernel, coefficients, weights[-1] - np.tensordot(self.centre, coefficients, 1))
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """Latent functions f(x) = k(x, Z) @ coefficients + intercepts, for (learners, terms)."""
+
+    kernel: Kernel
+    coefficients: Floats
+    intercepts: Floats
+
+    def logits(self, bags: Bags) -> tuple[Floats, Floats]:
+        """Return (bags, learners, terms) and (instances, learners, terms).
+
+        In double precision, so that the other bags of a batch cannot move a result's digits.
+        """
+        values = self.kernel(Bags(bags.instances.astype(float), bags.starts))
+        scores = np.tensordot(values.instances, self.coefficients, 1) + self.intercepts
+        if self.kernel.view.context == "pooled":
+            return scores, bags.spread(scores)
+        return soft_maximum(bags, scores, self.kernel.view.sharpness)[0], scores
+
+
+def soft_maximum(bags: Bags, scores: Floats, sharpness: float) -> tuple[Floats, Floats]:
+    """Pool (instances, ...) scores into g = log(mean exp(beta f)) / beta, and return g and dg/df.
+
+    The mean, not the sum, so that the size of a bag does not shift its score.
+    """
+    sizes = bags.sizes.astype(scores.dtype).reshape(-1, *[1] * (scores.ndim - 1))
+    if not sharpness or len(scores) == len(bags):
+        return bags.means(scores), np.broadcast_to(bags.spread(1 / sizes), scores.shape)
+    top = bags.reduce(np.maximum, scores)
+    shares = np.exp(np.maximum(sharpness * (scores - bags.spread(top)), -60))
+    total = bags.reduce(np.add, shares)
+    return top + np.log(total / sizes) / sharpness, shares / bags.spread(total)
+
+
+def squared_distances(points: Floats, others: Floats) -> Floats:
+    squares = points @ (-2 * others.T)
+    squares += np.einsum("if,if->i", points, points)[:, None]
+    squares += np.einsum("if,if->i", others, others)
+    return squares
+
+
+def kmeans(points: Floats, count: int, rng: np.random.Generator, rounds: int = KMEANS_ROUNDS) -> Floats:
+    """Return centres after a few of Lloyd's rounds: at most ``count``, and the same on any thread count."""
+    centres = points[rng.permutation(len(points))[:count]]
+    for _ in range(rounds if len(points) > count else 0):
+        nearest = squared_distances(points, centres).argmin(axis=1)
+        sizes = np.bincount(nearest)
+        clusters = Bags(points[nearest.argsort(kind="stable")], np.append(0, sizes[sizes > 0].cumsum()))
+        centres = clusters.means(clusters.instances)
+    return centres
+
+
+def principal_axes(centred: Floats) -> tuple[Floats, Floats]:
+    variances, axes = np.linalg.eigh((centred.T @ centred).astype(float) / len(centred))
+    return variances.clip(0), axes
+
+
+def _columns(view: View) -> slice:
+    return slice(*view.columns or [None])
