@@ -6,5 +6,12 @@ from .ncut import normalized_cut as normalized_cut
 from .settings import BiopsySettings as BiopsySettings
 from .settings import FeatureSettings as FeatureSettings
 from .settings import RegionSettings as RegionSettings
+from .skin_terms import SKIN_VOCABULARY as SKIN_VOCABULARY
+from .terms import Finding as Finding
+from .terms import find_terms as find_terms
 from .tissue import in_bag as in_bag
 from .tissue import tissue_mask as tissue_mask
+from .vocabulary import Term as Term
+from .vocabulary import Vocabulary as Vocabulary
+from .vocabulary import parse_labels as parse_labels
+from .vocabulary import spelling_key as spelling_key

@@ -105,7 +105,7 @@ def _opened(file: BinaryIO) -> Iterator[tuple[Image.Image, ImageInfo]]:
 def _info(image: Image.Image) -> ImageInfo:
     kind = "JPEG" if image.format == "MPO" else str(image.format)
     # PNG's own getexif decodes every pixel to look behind them.
-    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     orientation = int(orientation) if orientation in range(1, 9) else 1
     width, height = image.size
     if orientation >= 5 and kind != "TIFF":  # Pillow turns TIFF itself

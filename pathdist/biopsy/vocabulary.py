@@ -1,0 +1,175 @@
+"""The terms that images are annotated with, and the ways that people write them."""
+
+import difflib
+import re
+import unicodedata
+from dataclasses import dataclass
+from functools import cached_property
+
+from pathdist.errors import RefusedError
+
+HAN = "\u3400-\u9fff"
+# Chinese has no spaces between words, so only other letters can run on into a word.
+WORD_START = rf"(?<![^\W_{HAN}])"
+WORD_END = rf"(?![^\W_{HAN}])"
+
+_SAME_LENGTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
+    "‐‑‒–—−‘’【】İ", "------''()i"
+)
+_LIST_SEPARATOR = re.compile(r"[;；|\n]")
+_LOOSE_SEPARATOR = re.compile(r"[,，、]")
+_SPELLING_PIECE = re.compile(rf"\.\.\.|\*|[{HAN}]|[^\W_{HAN}]+|[^\s_-]")
+_GAP = rf"((?:[\s-]+[^\W{HAN}]+){{0,4}}?[\s-]+|[{HAN}]{{0,8}}?)"
+
+
+@dataclass(frozen=True)
+class Term:
+    """A finding. Its name is a spelling too.
+
+    In ``spellings``, case, hyphens and a plural do not matter, ``*`` ends a word in any way and ``...``
+    stands for a few words. ``patterns`` and ``near_misses`` are regular expressions for lower-case text,
+    tried where one of the ``stems`` occurs; a near miss makes the term uncertain. A negation or a hedge
+    inside a match counts only within a capturing group.
+    """
+
+    name: str
+    spellings: tuple[str, ...] = ()
+    stems: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()
+    near_misses: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Matcher:
+    """One compiled way to find a term. Only text that holds one of the ``stems`` can match."""
+
+    term: int
+    stems: tuple[str, ...]
+    regex: re.Pattern[str]
+    near_miss: bool = False
+    literal: bool = False
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Terms in the order that results list them."""
+
+    entries: tuple[Term, ...]
+
+    def __post_init__(self) -> None:
+        seen: set[str] = set()
+        for name in self.terms:
+            if not spelling_key(name):
+                raise RefusedError(f"a term needs a name, got {name!r}")
+            if spelling_key(name) in seen:
+                raise RefusedError(f"the term {name!r} is in the vocabulary twice")
+            seen.add(spelling_key(name))
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The names of the terms."""
+        return tuple(entry.name for entry in self.entries)
+
+    @cached_property
+    def matchers(self) -> tuple[Matcher, ...]:
+        """Every pattern and spelling, compiled."""
+        matchers = []
+        for index, entry in enumerate(self.entries):
+            for near_miss, patterns in ((False, entry.patterns), (True, entry.near_misses)):
+                for in_ascii in (True, False):
+                    stems = tuple(stem for stem in entry.stems if stem.isascii() == in_ascii)
+                    if chosen := "|".join(pattern for pattern in patterns if pattern.isascii() == in_ascii):
+                        regex = f"{WORD_START}(?:{chosen}){WORD_END}" if in_ascii else chosen
+                        matchers.append(Matcher(index, stems, re.compile(regex), near_miss))
+            if not entry.patterns:
+                matchers += [_literal(index, spelling) for spelling in (entry.name, *entry.spellings)]
+        return tuple(matchers)
+
+    @cached_property
+    def by_stem(self) -> dict[str, list[Matcher]]:
+        """The matchers worth trying on text that holds a stem."""
+        by_stem: dict[str, list[Matcher]] = {}
+        for matcher in self.matchers:
+            for stem in matcher.stems:
+                by_stem.setdefault(stem, []).append(matcher)
+        return by_stem
+
+    def named(self, text: str) -> tuple[str, ...]:
+        """Return the terms that ``text``, as a whole, is a name or a spelling of."""
+        if text not in self._named:
+            names = [name for name in self.terms if spelling_key(name) == spelling_key(text)]
+            matchers = (matcher for matcher in self.matchers if not matcher.near_miss)
+            found = (m.term for m in matchers if (whole := m.regex.fullmatch(fold(text))) and _plain(whole))
+            self._named[text] = tuple(names or dict.fromkeys(self.terms[index] for index in found))
+        return self._named[text]
+
+    @cached_property
+    def _named(self) -> dict[str, tuple[str, ...]]:
+        return {}
+
+
+def parse_labels(cell: str, vocabulary: Vocabulary | None = None) -> list[str]:
+    """Return the terms in a ``labels`` cell, each once, in the cell's order.
+
+    Terms are separated by ``;``. With a vocabulary, spellings become its names, commas separate too, and
+    anything that it does not know raises `RefusedError`. Without one, terms come back as written.
+
+    >>> parse_labels("Adenoma；polyp ; adenoma;")
+    ['Adenoma', 'polyp']
+    """
+    labels = [label for part in _LIST_SEPARATOR.split(cell) if (label := " ".join(part.split()))]
+    if vocabulary is None:
+        first: dict[str, str] = {}
+        for label in labels:
+            first.setdefault(spelling_key(label), label)
+        return list(first.values())
+    terms: list[str] = []
+    unknown = []
+    for label in labels:
+        parts = [label] if vocabulary.named(label) else _LOOSE_SEPARATOR.split(label)
+        for part in filter(None, map(str.strip, parts)):
+            terms += vocabulary.named(part)
+            if not vocabulary.named(part):
+                nearest = difflib.get_close_matches(part.lower(), vocabulary.terms, n=1)
+                unknown.append(f"{part!r}" + "".join(f" (did you mean {name!r}?)" for name in nearest))
+    if unknown:
+        raise RefusedError(f"not in the vocabulary: {', '.join(unknown)}")
+    return list(dict.fromkeys(terms))
+
+
+def spelling_key(text: str) -> str:
+    """Return what is the same for spellings that differ only in case, width, spacing or inner hyphens."""
+    text = unicodedata.normalize("NFKC", text).translate(_SAME_LENGTH).casefold()
+    return re.sub(r"\s+|(?<=[^\W\d])[-_](?=\w)", "", text)
+
+
+def fold(text: str) -> str:
+    """Lower the case and narrow full-width forms, keeping every character at its index."""
+    return (text if text.isascii() else text.translate(_SAME_LENGTH)).lower()
+
+
+def _plain(match: re.Match[str]) -> bool:
+    """A label has no words in a pattern's gaps, where ``granular layer not thickened`` has its ``not``."""
+    return not any(gap.strip(" -") for gap in match.groups(""))
+
+
+def _literal(term: int, spelling: str) -> Matcher:
+    text = fold(unicodedata.normalize("NFKC", spelling)).strip()
+    pieces = _SPELLING_PIECE.findall(text) or [text]
+    regex = ""
+    for before, piece in zip(["...", *pieces], pieces, strict=False):
+        if piece in ("...", "*"):
+            regex += _GAP if piece == "..." else rf"[^\W_{HAN}]*"
+        else:
+            regex += ("" if before == "..." else r"[\s_-]*") + re.escape(piece)
+    last = pieces[-1]
+    stem = max((piece for piece in pieces if piece not in ("...", "*")), key=len, default=text)
+    if last.isascii() and last.isalpha() and len(last) > 2:
+        regex = regex[:-1] + "(?:y|ies|ys)" if last.endswith("y") else regex + "(?:e?s)?"
+        stem = stem.removesuffix("y")
+    if text.endswith("-"):  # as in HER2-
+        regex += "-"
+    start, end = (
+        "" if re.match(f"[{HAN}]", piece) else edge for piece, edge in ((text, WORD_START), (last, WORD_END))
+    )
+    return Matcher(term, (stem,), re.compile(start + regex + end), literal=True)
