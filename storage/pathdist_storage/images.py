@@ -12,15 +12,31 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from pathdist.errors import CaseError
+from pathdist.errors import CaseError, SkippedCase
 
 VERSION = 1
-SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".jp2", ".gif")
+SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".tif",
+    ".tiff",
+    ".bmp",
+    ".webp",
+    ".jp2",
+    ".gif",
+    ".dcm",
+)
 MAX_PIXELS = 100_000_000
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "JPEG2000", "GIF")
 _CAMERA_BITS = (8, 10, 12, 14, 16)
 _PNG_DEPTH_AT = 24
+_DICOM_MARK = slice(128, 132)
+_DICOM_HEADER_BYTES = 2**22
+_RADIOLOGY = ("CT", "MR", "MG", "CR", "DX", "PT", "NM", "US", "XA", "RF", "SEG", "RTDOSE", "RTIMAGE")
 _JPEG_END = b"\xff\xd9"
 _JPEG_FILL = 128
 _COPY_AGAIN = "copy or export it again"
@@ -40,12 +56,18 @@ class ImageInfo:
 
 def inspect_image(file: BinaryIO) -> ImageInfo:
     """Read the header alone, and raise `CaseError` for what it shows that `decode_rgb` would refuse."""
+    start = file.read(_DICOM_MARK.stop)
+    if start[_DICOM_MARK] == b"DICM":
+        return _dicom_info(start + file.read(_DICOM_HEADER_BYTES))
+    file.seek(0)
     with _opened(file) as (_, info):
         return info
 
 
 def decode_rgb(data: bytes) -> NDArray[np.uint8]:
     """Return (height, width, 3), turned by the EXIF orientation, with transparent parts on white."""
+    if data[_DICOM_MARK] == b"DICM":
+        return _dicom(data)
     file = io.BytesIO(data)
     with _opened(file) as (image, info):
         if info.format == "JPEG":
@@ -142,6 +164,35 @@ def _tiff(image: Any, data: bytes, orientation: int) -> NDArray[np.uint8]:
     if image.mode == "RGB":  # a fourth sample that is not declared as alpha is padding
         return pixels[..., :3]
     return ~pixels if tags.get(ExifTags.Base.PhotometricInterpretation) == 0 else pixels
+
+
+def _dicom_info(data: bytes) -> ImageInfo:
+    from pathdist_storage import dicom
+
+    header = dicom.read_dataset(data, header_only=True)
+    with dicom.parsing():
+        if "Rows" not in header or header.get("Modality") in _RADIOLOGY:
+            raise SkippedCase("not a picture: this DICOM file is a radiology image or a document")
+        if int(header.get("NumberOfFrames") or 1) > 1:
+            raise CaseError("unsupported: the DICOM file holds several frames; export one picture")
+        if header.Rows * header.Columns > MAX_PIXELS:
+            raise CaseError(f"unsupported: {header.Columns} x {header.Rows} pixels is {_TOO_LARGE}")
+        dicom.check_decodable(header)
+        return ImageInfo(header.Rows, header.Columns, "DICOM", header.PhotometricInterpretation, 1)
+
+
+def _dicom(data: bytes) -> NDArray[np.uint8]:
+    from pydicom.pixels import apply_color_lut
+
+    from pathdist_storage import dicom
+
+    mode, dataset = _dicom_info(data).mode, dicom.read_dataset(data)
+    pixels = dicom.stored_pixels(dataset)
+    with dicom.parsing():
+        if mode == "PALETTE COLOR":
+            return _on_white(_eight_bits(apply_color_lut(pixels, dataset)))
+        pixels = np.rint(pixels * (255 / (2**dataset.BitsStored - 1))).clip(0, 255).astype(np.uint8)
+    return _on_white(~pixels if mode == "MONOCHROME1" else pixels)
 
 
 def _converted(image: Image.Image) -> NDArray[np.uint8]:

@@ -1,29 +1,28 @@
 """Tables as people save them (CSV, TSV, Excel), and CSV that spreadsheets open safely."""
 
 import csv
-import datetime
 import io
 import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice, zip_longest
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 
 from pathdist.errors import RefusedError
+from pathdist_storage import workbooks
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 MAX_BYTES = 512 * 2**20
 MAX_PROBLEMS_SHOWN = 100
 HEADER_WITHIN_ROWS = 50
 
-_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
 _DELIMITERS = ",;\t|，；"
 _EDGES = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\u200f\ufeff"
-_EXACT_IN_EXCEL = 1e15
+_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
 
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _GROUPED_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}(?P<group>[., '’])\d{3}((?P=group)\d{3})*([.,]\d+)?")
@@ -118,7 +117,7 @@ def read_table(
     renamed = {_key(theirs): names.get(_key(ours), ours) for theirs, ours in (rename or {}).items()}
     names = {key: name for key, name in names.items() if name not in renamed.values()} | renamed
     data = _read_bytes(path)
-    is_workbook = data.startswith(_WORKBOOK_SIGNATURES)
+    is_workbook = workbooks.is_workbook(data)
     if is_workbook:
         sheets = _sheets(path, data)
         tops = {name: records[:HEADER_WITHIN_ROWS] for name, records in sheets.items()}
@@ -185,12 +184,13 @@ def _read_bytes(path: Path) -> bytes:
 
 
 def _text(path: Path, data: bytes) -> str:
-    from charset_normalizer import from_bytes
+    import chardet
 
-    text = from_bytes(data, cp_isolation=_ENCODINGS).best()
-    if text is None:
-        raise RefusedError(f"{path}: this is not text or a workbook; save it as CSV UTF-8 or .xlsx")
-    return str(text)
+    encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)["encoding"]
+    try:
+        return data.decode(encoding or "utf-8")
+    except UnicodeError:
+        raise RefusedError(f"{path}: this is not text or a workbook; save it as CSV UTF-8 or .xlsx") from None
 
 
 def _csv_reader(text: str, delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:
@@ -213,36 +213,12 @@ def _records(table: Table, text: str) -> Iterator[list[str]]:
             yield []
 
 
-def _sheets(path: Path, data: bytes) -> dict[str, list[list[str]]]:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-
-    sheets = {}
+def _sheets(path: Path, data: bytes) -> dict[str, workbooks.Sheet]:
+    read = workbooks.read_xls_or_ods if path.suffix.lower() in (".xls", ".ods") else workbooks.read_xlsx
     try:
-        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        for about in workbook.sheets_metadata:
-            if about.visible != SheetVisibleEnum.Visible or about.typ != SheetTypeEnum.WorkSheet:
-                continue
-            sheet = workbook.get_sheet_by_name(about.name)
-            records = [[_shown(value) for value in row] for row in sheet.to_python(skip_empty_area=False)]
-            # A patient or a report is often one cell merged down the rows of its images.
-            for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
-                for record in records[top + 1 : bottom + 1]:
-                    record[left : left + 1] = records[top][left : left + 1]
-            sheets[about.name] = records
-    except CalamineError as error:
-        raise RefusedError(f"{path}: the workbook is damaged or has a password ({error})") from None
-    return sheets
-
-
-def _shown(value: object) -> str:
-    """Spell a workbook's value as it was typed. Excel keeps 15 digits, so longer numbers show as rounded."""
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int | float):
-        return f"{value:.15g}" if abs(value) < _EXACT_IN_EXCEL else f"{value:.14E}"
-    if isinstance(value, datetime.datetime):
-        return value.isoformat(" ")
-    return str(value).replace("\r\n", "\n")
+        return read(data)
+    except Exception:  # the zip, XML and workbook layers each have errors of their own
+        raise RefusedError(f"{path}: the workbook is damaged or has a password; save it again") from None
 
 
 def _headers(
@@ -295,5 +271,8 @@ def _fill(table: Table, records: Iterator[tuple[int, list[str]]], names: Mapping
             columns[name] = index
     table.columns = tuple(columns)
     for number, cells in body:
-        padded = [cell for cell, _ in zip_longest(cells, header, fillvalue="")]
-        table.rows.append(Row(number, {name: padded[index] for name, index in columns.items()}))
+        cells += [""] * (len(header) - len(cells))
+        table.rows.append(Row(number, {name: cells[index] for name, index in columns.items()}))
+        for name in names.values() if _SPREADSHEET_ERRORS.intersection(cells) else ():
+            if (error := table.rows[-1][name]) in _SPREADSHEET_ERRORS:
+                table.problem(number, f"{name} is {error}, a formula that failed; fill it in")

@@ -5,8 +5,7 @@ from os import PathLike
 
 from pathdist.biopsy import SKIN_VOCABULARY, Term, Vocabulary, parse_labels, spelling_key
 from pathdist.errors import RefusedError
-
-from .tables import read_table
+from pathdist_storage.tables import read_table
 
 _SPELLING_COLUMNS = ("spellings", "spelling", "synonyms", "synonym", "aliases", "alias")
 

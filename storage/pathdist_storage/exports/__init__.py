@@ -1,0 +1,1 @@
+"""Results in the formats that clinicians' tools open. Each writer returns bytes."""

@@ -1,0 +1,170 @@
+import csv
+import io
+import string
+
+import openpyxl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pathdist.errors import RefusedError
+from pathdist_storage import tables
+from pathdist_storage.tables import csv_bytes, read_table
+
+HEADER = ["image", "patient", "report"]
+ROWS = [["a 1.jpg", "007", '表皮角化过度，棘层肥厚; "focal", mild'], ["b.jpg", "NA", "line one\nline two"]]
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
+
+
+def as_text(records, delimiter=",", newline="\n"):
+    buffer = io.StringIO()
+    csv.writer(buffer, delimiter=delimiter, lineterminator=newline).writerows(records)
+    return buffer.getvalue()
+
+
+def read(folder, content, name="table.csv", **options):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_table(folder / name, **{"required": ["image"], "known": HEADER} | options)
+
+
+def cells(table):
+    return [list(row.cells.values()) for row in table.rows]
+
+
+def workbook(*sheets, edit=lambda sheet: None):
+    book = openpyxl.Workbook()
+    for records in sheets:
+        sheet = book.create_sheet()
+        for record in records:
+            sheet.append(record)
+    edit(sheet)
+    buffer = io.BytesIO()
+    book.save(buffer)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gb18030"])
+@pytest.mark.parametrize(("delimiter", "newline"), [(",", "\n"), (";", "\r\n"), ("\t", "\r\n"), ("，", "\n")])
+def test_encodings_and_delimiters_read_the_same(tmp_path, encoding, delimiter, newline):
+    table = read(tmp_path, as_text([HEADER, *ROWS], delimiter, newline).encode(encoding))
+    assert (list(table.columns), cells(table)) == (HEADER, ROWS)
+
+
+@pytest.mark.parametrize("name", ["table.csv", "table.xlsx"])
+def test_title_empty_rows_case_and_spaces_change_only_the_row_numbers(tmp_path, name):
+    records = [
+        ["Skin images, 2024"],
+        [],
+        [" Image ", "PATIENT", "Ｒｅｐｏｒｔ"],
+        ROWS[0],
+        ["", " ", ""],
+        ROWS[1],
+    ]
+    table = read(tmp_path, workbook(records) if name.endswith("xlsx") else as_text(records), name)
+    assert (list(table.columns), cells(table)) == (HEADER, ROWS)
+    assert [row.number for row in table.rows] == [4, 6]
+
+
+def test_workbook_cells_read_as_shown(tmp_path):
+    def edit(sheet):
+        sheet["B2"].number_format = "00000"
+        sheet.merge_cells("B2:B3")
+
+    records = [HEADER, ["a", 42, 0.1 + 0.2], ["b"], ["c", 12.0], ["d", 1612345678901234567]]
+    table = read(tmp_path, workbook([["Notes"]], records, edit=edit), "table.xlsx")
+    assert [row["patient"] for row in table.rows] == ["00042", "00042", "12", "1.61234567890123E+18"]
+    assert table.rows[0]["report"] == "0.3"
+
+
+def test_renamed_and_other_columns(tmp_path):
+    text = 'File Name,病理号,Ward,,Ward\na.jpg,="007",3,x,4\n'
+    table = read(tmp_path, text, rename={"file_name": "image", "病理号": "patient"})
+    assert table.rows[0].cells == {
+        "image": "a.jpg",
+        "patient": "007",
+        "Ward": "3",
+        "column 4": "x",
+        "Ward (5)": "4",
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.csv", "", "t.csv: the file is empty"),
+        ("t.csv", "file,patient\na,b\n", "no column 'image'; its header has 'file', 'patient'"),
+        ("t.csv", "image,Image\na,b\n", "row 1: two columns are called 'image'"),
+        ("t.csv", "image,report\na,b,c\nd,e\nf,g,h\n", r"(?s)row 2: 3 cells.*row 4: 3 cells"),
+        ("t.csv", 'image,report\na,"open\nb,c\n', "row 2: a quoted cell"),
+        ("t.csv", "image,report\na,#N/A\n", "row 2: report is #N/A"),
+        ("t.xlsx", workbook([HEADER, ["a", "#REF!"]]), "row 2: patient is #REF!"),
+        ("t.xlsx", workbook([HEADER], [HEADER]), "the sheets .* all have the columns"),
+        ("t.xlsx", workbook([HEADER])[:900], "damaged"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "workbook",
+)
+def test_refusals_name_the_cause(tmp_path, name, content, message):
+    with pytest.raises(RefusedError, match=message):
+        read(tmp_path, content, name)
+
+
+def test_size_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_BYTES", 10)
+    with pytest.raises(RefusedError, match="over the limit"):
+        read(tmp_path, as_text([HEADER, *ROWS]))
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "texts", "numbers"),
+    [
+        (
+            ";",
+            ["0,05", "1,234", "-3", "1.234,5", "1 234", "１２", ""],
+            [0.05, 1.234, -3, 1234.5, 1234, 12, None],
+        ),
+        (",", ["1.234", "1e-2", "1,234.5", "0,125"], None),
+        (",", ["1.234", "1e-2", "1,234.5", "0.125"], [1.234, 0.01, 1234.5, 0.125]),
+        (",", ["1,234", "12"], None),
+        (";", ["1.234", "12"], None),
+        (",", ["nan"], None),
+        (",", ["1e999"], None),
+        (",", ["1_0"], None),
+    ],
+)
+def test_numbers_are_read_or_refused_but_never_guessed(tmp_path, delimiter, texts, numbers):
+    table = read(tmp_path, as_text([["image", "x"], *(["a", text] for text in texts)], delimiter))
+    values = [table.number(row, "x") for row in table.rows]
+    if numbers is None:
+        with pytest.raises(RefusedError, match=r"table\.csv, row 2: x "):
+            table.check()
+    else:
+        table.check()
+        assert values == numbers
+
+
+def test_formulas_are_written_as_text_and_negative_numbers_as_numbers():
+    data = csv_bytes(["=a"], [["=1+1"], ["@x"], ["-1+1"], [" +cmd"], [-1.5], ["-2"], [None], [float("nan")]])
+    assert data.startswith(b"\xef\xbb\xbf")
+    written = [record[0] for record in csv.reader(io.StringIO(data.decode("utf-8-sig")))]
+    assert written == ["'=a", "'=1+1", "'@x", "'-1+1", "' +cmd", "-1.5", "-2", "", ""]
+
+
+texts = st.text(string.ascii_letters + string.digits + "=+-@'\",;\t\n |\\<>é角化，；", max_size=12).map(
+    str.strip
+)
+records = st.lists(st.tuples(texts.filter(bool), texts, texts).map(list), min_size=1, max_size=6)
+
+
+@seeded
+@given(records)
+def test_what_we_write_reads_back(tmp_path_factory, rows):
+    assert cells(read(tmp_path_factory.getbasetemp(), csv_bytes(HEADER, rows))) == rows
+
+
+@seeded
+@given(st.binary(max_size=60) | st.text(max_size=60).map(lambda text: f"image,x\n{text}".encode()))
+def test_any_bytes_are_read_or_refused(tmp_path_factory, data):
+    try:
+        assert "image" in read(tmp_path_factory.getbasetemp(), data).columns
+    except RefusedError as error:
+        assert "table.csv" in str(error)
