@@ -1,0 +1,4 @@
+from pathdist_jobs.cli import main
+
+if __name__ == "__main__":
+    main()

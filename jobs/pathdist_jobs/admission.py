@@ -1,0 +1,113 @@
+"""From a manifest's rows to cases that are known by their content, and to the patients behind them."""
+
+import dataclasses
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pathdist.errors import RefusedError
+from pathdist_jobs.options import RunOptions
+from pathdist_jobs.progress import progress_bar
+from pathdist_jobs.runner.runner import Runner
+from pathdist_storage import ledger
+from pathdist_storage.manifest import Case, Manifest
+from pathdist_storage.models import Model
+from pathdist_storage.sources import Source, UnavailableError, hash_files, identify
+from pathdist_storage.tombstones import patient_digest
+
+FILES_PER_TASK = 32
+HASHING_THREADS = 8
+HASHED_ON_CLUSTER_FROM = 1000
+PATIENTS_NAMED = 5
+
+
+def with_sources(
+    cases: Sequence[Case], manifest: Manifest, runner: Runner, options: RunOptions, *, masks: bool
+) -> list[Case]:
+    """Identify each case's files, and record whose they are, so that the patient can be erased later."""
+    masked = {case.key: manifest.mask_files(case) for case in cases if masks and case.row["mask"]}
+    sources = identify(
+        [*(case.files for case in cases), *masked.values()],
+        runner.store,
+        settle_s=options.settle,
+        hash_all=lambda files: _hash_all(files, runner, options),
+    )
+    mask_sources = dict(zip(masked, sources[len(cases) :], strict=True))
+    admitted = []
+    for case, source in zip(cases, sources, strict=False):
+        if source.digest in runner.tombstones.digests:
+            if not case.patient:
+                continue
+            source = Source("", case.files, problem="the file is a copy of a withdrawn patient's image")
+        mask = mask_sources.get(case.key)
+        if mask and mask.problem:
+            mask = dataclasses.replace(mask, problem=f"mask: {mask.problem}")
+        admitted.append(dataclasses.replace(case, source=source, mask=mask))
+    owners = {(patient_digest(c.patient), c.source.digest) for c in admitted if c.patient and c.source.size}
+    if new := owners - ledger.read_pairs(runner.store, ledger.PATIENT_IMAGES):
+        ledger.add_pairs(runner.store, ledger.PATIENT_IMAGES, new)
+    return admitted
+
+
+def patient_groups(cases: Sequence[Case]) -> NDArray[np.str_]:
+    """Return the group to split each case by: its patient, joined with any who has an identical image.
+
+    A group is named by the least digest of its images, so that splits do not depend on ids or row order.
+    """
+    parent: dict[str, str] = {}
+
+    def root(digest: str) -> str:
+        while parent.setdefault(digest, digest) != digest:
+            digest = parent[digest]
+        return digest
+
+    first_image: dict[str, str] = {}
+    for case in cases:
+        digest = case.source.digest
+        least, other = sorted((root(digest), root(first_image.setdefault(case.patient, digest))))
+        parent[other] = least
+    return np.array([root(case.source.digest) for case in cases])
+
+
+def refuse_training_patients(model: Model, cases: Sequence[Case]) -> None:
+    """Refuse to score a model on a patient, or an image under another name, that it was trained on."""
+    seen = dict.fromkeys(
+        case.patient
+        for case in cases
+        if model.was_trained_on(patient_digest(case.patient)) or model.was_trained_on(case.source.digest)
+    )
+    if seen:
+        named = ", ".join(map(repr, list(seen)[:PATIENTS_NAMED])) + ", ..." * (len(seen) > PATIENTS_NAMED)
+        raise RefusedError(
+            f"{model.path} was trained on {len(seen)} of these patients or their images ({named}), so its "
+            "score would flatter it. Leave them out, or evaluate without --model to cross-validate."
+        )
+
+
+def _hash_all(files: list[str], runner: Runner, options: RunOptions) -> Iterator[str | UnavailableError]:
+    groups = [files[start : start + FILES_PER_TASK] for start in range(0, len(files), FILES_PER_TASK)]
+    many = len(files) >= HASHED_ON_CLUSTER_FROM
+
+    def on_cluster(group: list[str]) -> list[str | UnavailableError]:
+        with runner.cluster.connection_errors():
+            task = runner.cluster.client.submit(hash_files, group, key=f"digests-{uuid.uuid4().hex}")
+        try:
+            digests = task.result(timeout=options.wait_for_workers)
+        except Exception:
+            return hash_files(group)
+        # What a worker cannot read, the driver may; the check of the workers then says which one it is.
+        return digests if all(isinstance(digest, str) for digest in digests) else hash_files(group)
+
+    # One machine's link would otherwise carry the whole archive before any work began.
+    remote = many and not runner.cluster.is_local and runner.cluster.live_threads() > 0
+    pool = ThreadPoolExecutor(2 * runner.cluster.threads if remote else HASHING_THREADS)
+    try:
+        with progress_bar("digests", len(files), options.progress and many) as advance:
+            for digests in pool.map(on_cluster if remote else hash_files, groups):
+                advance(len(digests))
+                yield from digests
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

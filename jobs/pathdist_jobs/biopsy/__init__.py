@@ -1,0 +1,5 @@
+"""Terms for H&E images, learnt from report text."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,74 @@
+"""`pathdist biopsy`."""
+
+from typing import Any
+
+import click
+
+from pathdist_jobs.cli import options
+from pathdist_jobs.cli.terminal import run_job
+
+METHODS = ("s-mimlgp", "gp-miml")
+vocabulary = click.option(
+    "--vocabulary", metavar="FILE", help="Terms and their spellings. Default: the 15 skin terms."
+)
+
+
+@click.group("biopsy")
+def commands() -> None:
+    """Terms for H&E images, learnt from report text."""
+
+
+@commands.command(epilog="Example: pathdist biopsy train reports.csv --model skin.model")
+@click.argument("manifest")
+@options.model_to_save
+@vocabulary
+@options.method(*METHODS)
+@options.settings
+@options.out(required=False)
+@options.running
+def train(**arguments: Any) -> None:
+    """Fit a model on a manifest with the columns image, patient, and labels or report."""
+    run_job("biopsy", "train", **arguments)
+
+
+@commands.command(epilog="Example: pathdist biopsy annotate archive/ --model skin.model --out results")
+@click.argument("input")
+@options.model_to_use
+@options.out()
+@options.running
+def annotate(**arguments: Any) -> None:
+    """Apply a model to a manifest, a folder or one image. Run again, it does only what has changed."""
+    run_job("biopsy", "annotate", **arguments)
+
+
+@commands.command(epilog="Example: pathdist biopsy evaluate reports.csv --out scores")
+@click.argument("manifest")
+@options.out()
+@options.models_to_score
+@vocabulary
+@options.method(*METHODS, several=True)
+@options.settings
+@options.running
+def evaluate(**arguments: Any) -> None:
+    """Score methods on patient-wise splits, or models on new patients, with intervals."""
+    run_job("biopsy", "evaluate", **arguments)
+
+
+@commands.command(epilog="Example: pathdist biopsy check archive/")
+@click.argument("input")
+@vocabulary
+@options.out(required=False)
+@options.reading
+def check(**arguments: Any) -> None:
+    """List what a run would refuse, and why, from headers alone."""
+    run_job("biopsy", "check", **arguments)
+
+
+@commands.command(epilog="Example: pathdist biopsy labels reports.csv --out terms")
+@click.argument("manifest")
+@options.out()
+@vocabulary
+@options.reading
+def labels(**arguments: Any) -> None:
+    """Show the terms found in each report, and the words that gave them."""
+    run_job("biopsy", "labels", **arguments)

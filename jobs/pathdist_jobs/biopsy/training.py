@@ -1,0 +1,85 @@
+"""`biopsy train`."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pathdist.biopsy import make_estimator
+from pathdist.biopsy.settings import PRESETS
+from pathdist_jobs.answers import Answer, Outputs
+from pathdist_jobs.biopsy.cohort import fit_all, gather_cohort
+from pathdist_jobs.biopsy.inputs import LAYOUT, read_scales
+from pathdist_jobs.biopsy.stages import Fit
+from pathdist_jobs.biopsy.truth import TRUTH, read_truth
+from pathdist_jobs.configuration import choose_settings
+from pathdist_jobs.options import StrPath
+from pathdist_jobs.report.content import Section
+from pathdist_jobs.run import Run, job
+from pathdist_storage.datasets import declared_dataset
+from pathdist_storage.schema import Variable
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+VARIABLES = TRUTH | {
+    "learnt": Variable(("term",), "bool", "whether the model has the term"),
+    "patients_with": Variable(("term",), "int32", "training patients with the term"),
+    "patients_without": Variable(("term",), "int32", "training patients without the term"),
+}
+
+
+@job
+def train(
+    run: Run,
+    manifest: StrPath,
+    model: StrPath,
+    out: StrPath | None = None,
+    *,
+    vocabulary: StrPath | None = None,
+    method: str | None = None,
+    preset: str = "default",
+    config: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> "xr.Dataset":
+    """Fit a model on the manifest's ``labels`` or reports, and save it to ``model``."""
+    chosen = choose_settings(PRESETS, preset, config, settings, method)
+    run.saves_to(model, overwrite=overwrite)
+    run.writes_to(out)
+    scales = read_scales(run.read(manifest, LAYOUT, required=["patient"]))
+    truth = read_truth(run, vocabulary)
+    cases = run.admit()
+
+    cohort = gather_cohort(run, cases, truth, scales, chosen)
+    learnt = cohort.learnable(chosen.min_patients)
+    (fitted,), _ = fit_all(
+        run, cohort, [Fit(make_estimator(chosen, seed), np.arange(len(cohort.rows)), learnt)]
+    )
+    about = {
+        "terms": [truth.terms[column] for column in learnt],
+        "not_learnt": [term for column, term in enumerate(truth.terms) if column not in learnt],
+        "prevalence": np.nanmean(cohort.targets[:, learnt], axis=0).tolist(),
+        "mpp": cohort.mpp,
+    }
+    trained_on = [cases[row] for row in cohort.rows]
+    run.save(fitted.load() | {"vocabulary": truth.vocabulary}, chosen, trained_on, about=about)
+
+    values = {
+        "learnt": np.isin(range(len(truth.terms)), learnt),
+        "patients_with": cohort.patients_with(1),
+        "patients_without": cohort.patients_with(0),
+    }
+    rows = [
+        [term, "yes" if known else "no", f"{positive:,}", f"{negative:,}"]
+        for term, known, positive, negative in zip(truth.terms, *values.values(), strict=True)
+    ]
+    outputs = Outputs(
+        declared_dataset(
+            VARIABLES, values | {"truth": truth.targets(cases, truth.terms)}, term=list(truth.terms)
+        ),
+        sections=[Section("Terms", "", ["term", "learnt", "patients with", "patients without"], rows)],
+    )
+    answers = [Answer(case, result) for case, result in zip(cases, cohort.described, strict=True)]
+    return run.finish(answers, outputs, settings=chosen, seed=seed)

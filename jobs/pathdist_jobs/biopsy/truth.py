@@ -1,0 +1,145 @@
+"""Which terms each image has, from a ``labels`` or ``report`` column; and `labels`, which shows that."""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pathdist.biopsy import SKIN_VOCABULARY, Finding, Vocabulary, find_terms, parse_labels, spelling_key
+from pathdist.errors import RefusedError
+from pathdist_jobs.answers import Answer, Outputs, Sheet
+from pathdist_jobs.biopsy.inputs import LAYOUT
+from pathdist_jobs.options import StrPath
+from pathdist_jobs.report.content import Section
+from pathdist_jobs.run import Run, job
+from pathdist_storage.datasets import declared_dataset
+from pathdist_storage.manifest import Case, Manifest
+from pathdist_storage.schema import Variable
+from pathdist_storage.store import Result
+from pathdist_storage.vocabulary import read_vocabulary
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+STATUSES = {"present": 1.0, "negated": 0.0, "uncertain": np.nan}
+NO_REPORT = Result("", "skipped", "the report is empty, so its terms are unknown")
+TRUTH = {"truth": Variable(("image", "term"), "float32", "1 present, 0 absent, NaN uncertain or unknown")}
+
+
+@dataclass(frozen=True)
+class Truth:
+    """``findings`` lacks a case whose terms are unknown. ``vocabulary`` is None for free labels."""
+
+    terms: tuple[str, ...]
+    findings: dict[str, list[Finding]]
+    vocabulary: Vocabulary | None
+
+    def targets(self, cases: Sequence[Case], terms: Sequence[str]) -> NDArray[np.float64]:
+        """Return (cases, terms): 1, 0, or NaN where uncertain, unknown or outside the vocabulary."""
+        wanted = {spelling_key(term): column for column, term in enumerate(terms)}
+        columns = {term: wanted[spelling_key(term)] for term in self.terms if spelling_key(term) in wanted}
+        unnamed = np.full(len(terms), np.nan if self.vocabulary else 0.0)
+        unnamed[list(columns.values())] = 0
+        targets = np.full((len(cases), len(terms)), np.nan)
+        for row, case in enumerate(cases):
+            if case.key in self.findings:
+                targets[row] = unnamed
+                for finding in self.findings[case.key]:
+                    if finding.term in columns:
+                        targets[row, columns[finding.term]] = STATUSES[finding.status]
+        return targets
+
+
+def has_truth(manifest: Manifest) -> bool:
+    return not {"labels", "report"}.isdisjoint(manifest.table.columns)
+
+
+def read_truth(run: Run, vocabulary: StrPath | Vocabulary | None, *, from_reports: bool = False) -> Truth:
+    """Read the manifest's ``labels``, or else its reports, noting faulty rows in its table."""
+    manifest = run.manifest
+    if not has_truth(manifest):
+        raise RefusedError(
+            f"{manifest.table.path}: there is no column 'labels' or 'report' to take terms from"
+        )
+    if not (vocabulary is None or isinstance(vocabulary, Vocabulary)):
+        vocabulary = read_vocabulary(vocabulary)
+    columns = manifest.table.columns
+    if "report" in columns and (from_reports or "labels" not in columns):
+        return _from_reports(run, vocabulary or SKIN_VOCABULARY)
+    return _from_labels(manifest, vocabulary)
+
+
+def _from_labels(manifest: Manifest, vocabulary: Vocabulary | None) -> Truth:
+    named: dict[str, list[str]] = {}
+    for case in manifest.cases:
+        try:
+            named[case.key] = parse_labels(case.row["labels"], vocabulary)
+        except RefusedError as error:
+            manifest.table.problem(case.row, f"labels: {error}")
+        if case.row["report"] and not case.row["labels"]:
+            fix = "fill it in, or remove the labels column to learn from the reports"
+            manifest.table.problem(case.row, f"labels is empty beside a filled report; {fix}")
+    # Where rows spell a label differently, the commonest way wins, whatever their order.
+    counts = Counter(label for labels in named.values() for label in labels)
+    spelt = {spelling_key(label): label for label in sorted(counts, key=lambda label: (counts[label], label))}
+    finding = {label: Finding(spelt[spelling_key(label)], "present", "labels column") for label in counts}
+    terms = vocabulary.terms if vocabulary else tuple(spelt[key] for key in sorted(spelt))
+    return Truth(
+        terms, {key: [finding[label] for label in labels] for key, labels in named.items()}, vocabulary
+    )
+
+
+def _from_reports(run: Run, vocabulary: Vocabulary) -> Truth:
+    reports = defaultdict(set)
+    for case in run.manifest.cases:
+        if case.patient and case.row["report"]:
+            reports[case.patient].add(case.row["report"])
+    find = functools.cache(lambda report: find_terms(report, vocabulary))
+    findings, inherited = {}, 0
+    for case in run.manifest.cases:
+        if case.row["report"]:
+            findings[case.key] = find(case.row["report"])
+        elif len(reports[case.patient]) == 1:
+            findings[case.key] = find(*reports[case.patient])
+            inherited += 1
+    if inherited:
+        run.note(f"{inherited:,} images with an empty report cell take their patient's only report.")
+    return Truth(vocabulary.terms, findings, vocabulary)
+
+
+@job
+def labels(
+    run: Run, manifest: StrPath, out: StrPath | None = None, *, vocabulary: StrPath | None = None
+) -> "xr.Dataset":
+    """Show the terms found in each report and the words that gave them. No image is read."""
+    run.writes_to(out)
+    run.read(manifest, LAYOUT)
+    truth = read_truth(run, vocabulary, from_reports=True)
+    cases = run.admit(images=False)
+    answers, rows = [], []
+    for case in cases:
+        findings = truth.findings.get(case.key, [])
+        rows += [(case.image, finding.term, finding.status, finding.evidence) for finding in findings]
+        answers.append(
+            Answer(
+                case,
+                Result("", "ok", fresh=True) if case.key in truth.findings else NO_REPORT,
+                decisions={finding.term: finding.status for finding in findings},
+                found=[finding.term for finding in findings if finding.status == "present"],
+                doubt=any(finding.status == "uncertain" for finding in findings),
+            )
+        )
+    counts = Counter(row[1:3] for row in rows)
+    table = [[term, *(f"{counts[term, status]:,}" for status in STATUSES)] for term in truth.terms]
+    outputs = Outputs(
+        declared_dataset(TRUTH, {"truth": truth.targets(cases, truth.terms)}, term=list(truth.terms)),
+        sheets={"labels.csv": Sheet(("image", "term", "status", "evidence"), rows)},
+        sections=[
+            Section("Terms in the reports", "Images, by what their report says.", ["term", *STATUSES], table)
+        ],
+    )
+    return run.finish(answers, outputs, settings={})

@@ -1,0 +1,114 @@
+"""`pathdist store`."""
+
+import sys
+from typing import Any
+
+import click
+
+from pathdist_jobs.cli import options
+from pathdist_jobs.cli.terminal import FAILED, errors_as_messages, print_json, say, say_table
+
+
+@click.group("store")
+def commands() -> None:
+    """Look after the store of intermediates."""
+
+
+@commands.command(epilog="Example: pathdist store status --store /data/pathdist-store")
+@options.store
+@options.messages
+def status(store: str, as_json: bool, debug: bool) -> None:
+    """Show the size of each stage."""
+    from rich.filesize import decimal
+
+    from pathdist_storage import upkeep
+    from pathdist_storage.store import Store
+
+    with errors_as_messages(debug):
+        stages = upkeep.status(Store.open(store, create=False))
+    total = sum(stage.bytes for stage in stages.values())
+    rows = [(name, s.recipes, s.parts, f"{s.units:,}", decimal(s.bytes)) for name, s in stages.items()]
+    if as_json:
+        print_json({"bytes": total, "stages": {name: vars(stage) for name, stage in stages.items()}})
+    else:
+        table = [("stage", "recipes", "parts", "units", "size"), *rows, ("all", "", "", "", decimal(total))]
+        say_table(table, err=False)
+
+
+@commands.command(epilog="Example: pathdist store verify --repair")
+@click.option(
+    "--repair", is_flag=True, help="Delete damaged files, so that the next run computes them again."
+)
+@options.store
+@options.messages
+def verify(repair: bool, store: str, as_json: bool, debug: bool) -> None:
+    """Check every part against its checksum. Exits with 1 if a damaged one remains."""
+    from pathdist_storage import upkeep
+    from pathdist_storage.store import Store
+
+    with errors_as_messages(debug):
+        opened = Store.open(store, create=False)
+        checked, damaged = upkeep.verify(opened)
+        for key in damaged:
+            say(f"  {'deleted' if repair else 'damaged'}: {key}")
+            if repair:
+                opened.delete(key)
+    advice = " No run uses a damaged part; --repair deletes them." if damaged and not repair else ""
+    say(f"Checked {checked:,} files: {len(damaged):,} damaged.{advice}")
+    if as_json:
+        print_json({"checked": checked, "damaged": damaged, "repaired": repair})
+    sys.exit(FAILED if advice else 0)
+
+
+@commands.command(epilog="Example: pathdist store prune --keep-days 7 --yes")
+@click.option(
+    "--keep-days",
+    type=click.FloatRange(min=0),
+    default=30,
+    metavar="DAYS",
+    show_default=True,
+    help="Keep what any run used within this long before the newest run.",
+)
+@click.option("--yes", is_flag=True, help="Do it. Without this, only show what would go.")
+@options.store
+@options.messages
+def prune(keep_days: float, yes: bool, store: str, as_json: bool, debug: bool) -> None:
+    """Free what no recent run has used, and merge small parts. Safe beside a running job."""
+    from rich.filesize import decimal
+
+    from pathdist_storage import upkeep
+    from pathdist_storage.locations import private_files
+    from pathdist_storage.store import Store
+
+    with errors_as_messages(debug), private_files():
+        stages = upkeep.prune(Store.open(store, create=False), keep_days=keep_days, apply=yes)
+    if as_json:
+        print_json({"applied": yes, "stages": {name: vars(stage) for name, stage in stages.items()}})
+    elif stages:
+        rows = [(name, f"{s.units:,}", decimal(s.bytes), s.merged_parts) for name, s in stages.items()]
+        say_table([("stage", "unused units", "about", "small parts to merge"), *rows], err=False)
+    say("Nothing to prune." if not stages else "Pruned." if yes else "Nothing was removed; --yes does it.")
+
+
+@commands.command(
+    epilog="Example: pathdist store forget archive.csv --patient 00421 --out results --model skin.model"
+)
+@click.argument("manifest")
+@click.option("--patient", metavar="ID", required=True, help="The id, as the manifest spells it.")
+@click.option("--out", metavar="DIR", multiple=True, help="A results folder to erase them from. May repeat.")
+@click.option("--model", metavar="PATH", multiple=True, help="A model to look for them in. May repeat.")
+@options.reading
+def forget(as_json: bool, debug: bool, **arguments: Any) -> None:
+    """Erase a patient who withdraws, and keep them out of later runs."""
+    from pathdist_jobs import forgetting
+
+    with errors_as_messages(debug):
+        erased = forgetting.forget(**arguments)
+    say(f"Erased {erased['units']:,} stored results of {erased['images']:,} images.")
+    for folder, runs in erased["runs"].items():
+        say(f"Erased them from {runs:,} runs in {folder}.")
+    for model in erased["retrain"]:
+        say(f"{model} holds their data: retrain it, and delete every copy of it.")
+    say("Not reached: the images and manifest themselves, backups, and any results or models not named here.")
+    if as_json:
+        print_json(erased)

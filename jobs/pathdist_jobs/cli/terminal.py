@@ -1,0 +1,136 @@
+"""What a command prints, and its exit status."""
+
+import contextlib
+import importlib
+import json
+import logging
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pathdist.errors import PathdistError, RefusedError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+FAILED, REFUSED, INTERRUPTED = 1, 2, 130
+CASES_NAMED = 10
+METRICS_SHOWN = 6
+
+
+def say(text: str = "", *, err: bool = True) -> None:
+    """Write to standard error. A file's name must not steer the terminal, so control characters are spelt."""
+    click.echo("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text), err=err)
+
+
+def say_table(rows: Sequence[Sequence[object]], *, err: bool = True) -> None:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    for row in rows:
+        say(
+            "  "
+            + "  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip(),
+            err=err,
+        )
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+@contextlib.contextmanager
+def errors_as_messages(debug: bool) -> Iterator[None]:
+    """Turn errors into a message and an exit status, and let a scheduler's SIGTERM stop as Ctrl-C does."""
+    logger = logging.getLogger("pathdist_jobs")
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.setLevel(logging.DEBUG if debug else logging.INFO)
+    if not debug:  # Dask logs tracebacks about events that the runner handles and explains
+        for name in ("distributed", "tornado", "asyncio"):
+            logging.getLogger(name).handlers, logging.getLogger(name).propagate = (
+                [logging.NullHandler()],
+                False,
+            )
+        os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        say("Interrupted. Finished work is kept: run the same command to go on.")
+        sys.exit(INTERRUPTED)
+    except Exception as error:
+        if debug:
+            logger.exception("Traceback:")
+        known = isinstance(error, PathdistError | OSError)
+        say(f"Error: {error}" if known else f"Error: unexpected {error!r}; --debug shows where")
+        sys.exit(REFUSED if isinstance(error, RefusedError) else FAILED)
+
+
+def run_job(task: str, verb: str, *, as_json: bool, debug: bool, **arguments: Any) -> None:
+    """Call ``pathdist_jobs.TASK.VERB(**arguments)``, say what happened and exit."""
+    with errors_as_messages(debug):
+        job = getattr(importlib.import_module(f"pathdist_jobs.{task}"), verb)
+        dataset = job(**arguments, progress=True)
+    summary = dataset.attrs["summary"]
+    _say_cases(dataset, arguments.get("out"), every=verb == "check")
+    _say_metrics(summary.get("metrics", {}))
+    say(_next_step(task, verb, summary, arguments))
+    if as_json:
+        print_json(summary)
+    sys.exit(summary["exit_status"])
+
+
+def _say_cases(dataset: "xr.Dataset", out: str | None, *, every: bool) -> None:
+    summary = dataset.attrs["summary"]
+    cases = zip(*(dataset[name].values.tolist() for name in ("image", "status", "reason")), strict=True)
+    listed = ("failed", "skipped") if every or not out else ("failed",)
+    lines = [f"  {status}: {image}: {reason}" for image, status, reason in cases if status in listed]
+    shown = lines if every else lines[:CASES_NAMED]
+    for line in shown:
+        say(line)
+    if len(lines) > len(shown):
+        say(
+            f"  and {len(lines) - len(shown):,} more; "
+            + (f"see {out}/cases.csv" if out else "--out lists all")
+        )
+    counts = summary["cases"]
+    statuses = ", ".join(f"{count:,} {status}" for status, count in summary["statuses"].items() if count)
+    work = f" ({counts['computed']:,} computed, {counts['reused']:,} reused)" if summary["stages"] else ""
+    noun = "case" if counts["total"] == 1 else "cases"
+    say(f"{counts['total']:,} {noun} in {summary['timings']['total']:.1f} s: {statuses}{work}.")
+    if known := counts["failed"] - summary["new_failures"]:
+        say(f"{known:,} of the failures were already listed by the last run.")
+    if summary["forgotten"]:
+        say(f"Left out {summary['forgotten']:,} of withdrawn patients' images.")
+    if summary["changed_cases"]:
+        say(f"{summary['changed_cases']:,} changed since the last run; see {out}/changes.csv.")
+
+
+def _say_metrics(metrics: Mapping[str, Mapping[str, Any]]) -> None:
+    def is_figure(value: Any) -> bool:
+        return isinstance(value, dict) and "value" in value
+
+    def spelt(figure: Any) -> str:
+        if not is_figure(figure) or figure["value"] is None:
+            return "-"
+        low, high = figure.get("low"), figure.get("high")
+        return f"{figure['value']:.3f}" + ("" if low is None else f" ({low:.3f} to {high:.3f})")
+
+    scored = {label: figures for label, figures in metrics.items() if any(map(is_figure, figures.values()))}
+    names = dict.fromkeys(name for figures in scored.values() for name in figures if is_figure(figures[name]))
+    rows = [[name, *(spelt(figures.get(name)) for figures in scored.values())] for name in names]
+    if rows:
+        say_table([["", *scored], *rows[:METRICS_SHOWN]])
+
+
+def _next_step(task: str, verb: str, summary: Mapping[str, Any], arguments: Mapping[str, Any]) -> str:
+    if saved := arguments.get("save") or (verb == "train" and arguments["model"]):
+        return f"Saved {saved}. Next: pathdist {task} annotate INPUT --model {shlex.quote(saved)} --out DIR"
+    if verb == "check":
+        return (
+            "Fix those files or leave them out." if summary["cases"]["failed"] else "No header shows a fault."
+        )
+    return f"Open {arguments['out']}/{'labels.csv' if verb == 'labels' else 'report.html'}"

@@ -1,0 +1,158 @@
+"""A run's answers as a Dataset, a summary and the files of its results folder."""
+
+import importlib.metadata
+import json
+import math
+import platform
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pathdist.errors import RunFailedError
+from pathdist_jobs import changes
+from pathdist_jobs.answers import ANSWERED, Answer, Outputs, Sheet, reasons_listed
+from pathdist_jobs.report.page import page_data, render
+from pathdist_jobs.run import Run
+from pathdist_storage.datasets import declared_dataset, zarr_files
+from pathdist_storage.results import VERSION
+from pathdist_storage.schema import Variable
+from pathdist_storage.tables import csv_bytes
+
+CASE_VARIABLES = {
+    "patient": Variable(("image",), "str", "the patient's id; empty if the input gives none"),
+    "status": Variable(("image",), "str", "ok, flagged, skipped or failed"),
+    "reason": Variable(("image",), "str", "why the status is not ok"),
+    "manifest": Variable(("image", "column"), "str", "the manifest's other columns, if it has any"),
+}
+LIBRARIES = ("pathdist", "numpy", "numba", "distributed", "zarr", "xarray")
+
+
+def publish(
+    run: Run, answers: Sequence[Answer], outputs: Outputs, settings: Mapping[str, Any], seed: int | None
+) -> xr.Dataset:
+    """Write the results folder, if there is one, and return the Dataset with the summary attached."""
+    run.check_nobody_forgotten()
+    before = run.last_decisions()
+    read = run.manifest.layout.columns
+    decided = {answer.case.key: changes.Decided.of(answer, read) for answer in answers}
+    after = changes.Decisions(run.command, run.input_digest, " ".join(run.models.values()), decided, {})
+    changed = list(changes.changed_rows(before, after, outputs.margin)) if before else None
+    new_failures = sum(
+        case.status == "failed" and not (before and before.already_lists(key, case))
+        for key, case in decided.items()
+    )
+    dataset = _dataset(run, answers, outputs)
+    summary = _summary(run, answers, outputs, settings, seed) | {
+        "new_failures": new_failures,
+        "changed_cases": len({row[0] for row in changed or ()}),
+        "exit_status": 1 if not after.answered else 3 if new_failures else 0,
+    }
+    if run.runner and run.runner.usage.units:
+        run.runner.usage.save()
+    keeps_earlier = not after.answered and before and before.answered
+    if run.out and not keeps_earlier:
+        run.out.publish(run.name, _files(run, answers, outputs, dataset, summary, after, changed))
+        run.check_nobody_forgotten()
+    if not after.answered:
+        kept = " The earlier results are kept." if keeps_earlier else ""
+        raise RunFailedError(f"no case was answered.{kept}\n{reasons_listed(answers)}")
+    return dataset.assign_attrs(summary=summary)
+
+
+def _dataset(run: Run, answers: Sequence[Answer], outputs: Outputs) -> xr.Dataset:
+    values: dict[str, Any] = {
+        "patient": [answer.case.patient for answer in answers],
+        "status": [answer.status for answer in answers],
+        "reason": [answer.reason for answer in answers],
+    }
+    coordinates = {"image": np.array([answer.case.image for answer in answers], object)}
+    if carried := run.manifest.carried:
+        values["manifest"] = [[answer.case.row[column] for column in carried] for answer in answers]
+        coordinates["column"] = np.array(carried, object)
+    dataset = declared_dataset(CASE_VARIABLES, values, **coordinates).set_coords("patient")
+    if outputs.dataset is not None:
+        dataset = dataset.assign(outputs.dataset.data_vars).assign_coords(outputs.dataset.coords)
+        dataset.attrs = dict(outputs.dataset.attrs)
+    return dataset.assign_attrs(format="pathdist-results", version=VERSION, command=run.command)
+
+
+def _summary(
+    run: Run, answers: Sequence[Answer], outputs: Outputs, settings: Mapping[str, Any], seed: int | None
+) -> dict[str, Any]:
+    def counted(counts: Counter[str]) -> dict[str, int]:
+        return {kind: counts[kind] for kind in ("total", "computed", "reused", "failed")}
+
+    kinds = [
+        "failed" if a.status == "failed" else "computed" if a.result.fresh else "reused" for a in answers
+    ]
+    statuses = Counter(answer.status for answer in answers)
+    stages, seconds = (run.runner.counts, run.runner.seconds) if run.runner else ({}, {})
+    summary = {
+        "format": "pathdist-results",
+        "version": VERSION,
+        "command": run.command,
+        "run": run.name,
+        "started": run.started.isoformat(timespec="seconds"),
+        # The name of a folder or an image may be a patient's.
+        "input": run.manifest.table.path.name if run.manifest.is_table else "a folder or an image",
+        "cases": counted(Counter(kinds + ["total"] * len(answers))),
+        "statuses": {status: statuses[status] for status in (*ANSWERED, "skipped", "failed")},
+        "forgotten": run.forgotten,
+        "stages": {name: counted(counts) for name, counts in stages.items()},
+        "notes": run.notes,
+        "seed": seed,
+        "settings": settings,
+        "digests": {"models": run.models, "recipes": sorted(run.runner.usage.units) if run.runner else []},
+        "versions": {name: importlib.metadata.version(name) for name in LIBRARIES}
+        | {"python": platform.python_version()},
+        "timings": {"total": time.perf_counter() - run.clock, **seconds},
+    }
+    return _plain(summary | ({"metrics": outputs.metrics} if outputs.metrics else {}))
+
+
+def _plain(value: Any) -> Any:
+    """Return ``value`` as strict JSON, which has null for NaN."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _files(
+    run: Run,
+    answers: Sequence[Answer],
+    outputs: Outputs,
+    dataset: xr.Dataset,
+    summary: dict[str, Any],
+    decisions: changes.Decisions,
+    changed: list[tuple[Any, ...]] | None,
+) -> Iterator[tuple[str, bytes]]:
+    for name, data in zarr_files(dataset).items():
+        yield f"results.zarr/{name}", data
+    cases = ((a.case.image, a.case.patient, a.status, a.reason) for a in answers)
+    sheets = {"cases.csv": Sheet(("image", "patient", "status", "reason"), cases), **outputs.sheets}
+    if changed is not None:
+        sheets["changes.csv"] = Sheet(changes.COLUMNS, changed)
+    for name, sheet in sheets.items():
+        carries = name in ("cases.csv", "results.csv") and run.manifest.carried
+        yield name, csv_bytes(*(_with_carried(sheet, run.manifest.carried, answers) if carries else sheet))
+    for file in outputs.files:
+        decisions.owners[file.name] = file.case.key
+        yield file.name, file.data
+    yield changes.FILE, decisions.to_bytes()
+    yield "report.html", render(page_data(summary, answers, outputs, changed or []))
+    summary["timings"]["total"] = time.perf_counter() - run.clock
+    yield "run.json", json.dumps(summary, indent=2, ensure_ascii=False).encode(errors="backslashreplace")
+
+
+def _with_carried(sheet: Sheet, carried: list[str], answers: Sequence[Answer]) -> Sheet:
+    cells = {answer.case.image: [answer.case.row[column] for column in carried] for answer in answers}
+    names = [f"{column} (manifest)" if column in sheet.columns else column for column in carried]
+    return Sheet([*sheet.columns, *names], ([*row, *cells[str(row[0])]] for row in sheet.rows))

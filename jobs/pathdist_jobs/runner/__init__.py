@@ -1,0 +1,1 @@
+"""Runs stages on Dask: skips what the store has, and survives what goes wrong."""

@@ -1,0 +1,230 @@
+"""The Dask cluster of a run: started or joined only when there is something to compute."""
+
+import contextlib
+import importlib.machinery
+import ipaddress
+import json
+import logging
+import multiprocessing.resource_tracker
+import os
+import signal
+import sys
+import tempfile
+import urllib.parse
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pathdist.errors import RefusedError, RunFailedError
+from pathdist_jobs.options import RunOptions
+from pathdist_jobs.runner import process
+from pathdist_storage.store import Store
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+log = logging.getLogger(__name__)
+
+MEMORY_PER_WORKER = 2 * 2**30
+LOCAL_CONFIGURATION = {
+    "distributed.scheduler.allowed-failures": 0,
+    "distributed.scheduler.worker-ttl": "10 minutes",
+    "distributed.deploy.lost-worker-timeout": "30 days",  # or a restarting worker is dropped for good
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+    # Tasks return only receipts, so spilling frees nothing, and a paused worker would never resume.
+    "distributed.worker.memory.target": False,
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.pause": False,
+    # Dask's own value has glibc map and fault in every image buffer afresh.
+    "distributed.nanny.pre-spawn-environ": {
+        **process.ONE_THREAD,
+        "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
+        "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    },
+}
+
+
+class Cluster(contextlib.ExitStack):
+    """The user's client, a connection to their scheduler, or a local cluster on loopback."""
+
+    def __init__(self, options: RunOptions) -> None:
+        super().__init__()
+        self._options = options
+        self._client: Client | None = options.client
+        self.is_local = options.client is None and options.scheduler is None
+        self._address = _scheduler_address(options) if options.scheduler else ""
+
+    @property
+    def client(self) -> "Client":
+        if self._client is None:
+            self._client = self._start() if self.is_local else self._connect()
+        return self._client
+
+    @property
+    def threads(self) -> int:
+        """How many tasks run at once. Asking starts no local cluster."""
+        if not self.is_local:
+            return max(1, self.live_threads())
+        if self._options.workers:
+            return self._options.workers
+        from dask.system import CPU_COUNT
+        from distributed.system import MEMORY_LIMIT
+
+        return max(1, min(CPU_COUNT, MEMORY_LIMIT // MEMORY_PER_WORKER))
+
+    def live_threads(self) -> int:
+        with self.connection_errors():
+            return sum(self.client.nthreads().values())
+
+    @contextlib.contextmanager
+    def connection_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, OSError) or (self._client and self._client.status != "running"):
+                raise self.lost() from error
+            raise
+
+    def lost(self) -> RunFailedError:
+        return RunFailedError("the scheduler has gone; finished work is kept, so run the same command again")
+
+    def check_workers(self, store: Store, key: str, inputs: Sequence[tuple[str, int]]) -> None:
+        """Refuse a cluster whose workers lack this pathdist, the store or the inputs, saying which."""
+        if self.is_local:
+            return
+        with self.connection_errors():
+            workers = self.client.scheduler_info(n_workers=-1)["workers"]
+            arguments = process.code_digest(), store, key, inputs
+            answers = self.client.run(process.worker_faults, *arguments, on_error="return")
+        faults = [
+            f"worker {address} {fault}"
+            for address, answer in sorted(answers.items())
+            if not isinstance(answer, OSError)  # it has just left
+            for fault in (answer if isinstance(answer, list) else [f"cannot run this pathdist: {answer!r}"])
+        ]
+        if faults:
+            raise RefusedError("\n".join(faults))
+        if unfit := [name for name, about in workers.items() if about["nthreads"] > 1 or not about["nanny"]]:
+            log.warning(
+                f"{len(unfit)} workers, such as {unfit[0]}, have several threads or no nanny, "
+                "so an image that hangs or crashes its reader can stall the run. Start them with "
+                "'dask worker --nthreads 1 --nworkers N'."
+            )
+
+    def _start(self) -> "Client":
+        import dask.config
+        from distributed import Client, LocalCluster
+        from distributed.system import MEMORY_LIMIT
+
+        self.enter_context(dask.config.set(LOCAL_CONFIGURATION))
+        self.enter_context(_restored_environment())
+        self.enter_context(_main_not_imported_by_workers())
+        scratch = self.enter_context(
+            tempfile.TemporaryDirectory(prefix="pathdist-", ignore_cleanup_errors=True)
+        )
+        with _interrupt_kept_from_children():
+            cluster = LocalCluster(
+                n_workers=self.threads,
+                threads_per_worker=1,
+                memory_limit=MEMORY_LIMIT // self.threads,
+                host="127.0.0.1",
+                protocol="tcp",
+                dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                local_directory=scratch,
+                silence_logs=logging.CRITICAL,
+                preload=[process.__name__],
+            )
+            self.enter_context(cluster)
+            return self.enter_context(Client(cluster, set_as_default=False))
+
+    def _connect(self) -> "Client":
+        from distributed import Client, Security
+
+        options = self._options
+        files = {
+            "tls_ca_file": options.tls_ca,
+            "tls_client_cert": options.tls_cert,
+            "tls_client_key": options.tls_key,
+        }
+        security: Any = None
+        if self._address.startswith("tls://"):
+            given = {name: os.fspath(file) for name, file in files.items() if file}
+            security = Security(require_encryption=True, **given)
+            if not (security.tls_ca_file and security.tls_client_cert):
+                raise RefusedError(f"{self._address} needs --tls-ca, --tls-cert and --tls-key")
+        try:
+            return self.enter_context(Client(self._address, security=security, set_as_default=False))
+        except OSError as error:
+            cause = error.__cause__ or error
+            raise RunFailedError(f"cannot join the scheduler at {self._address}: {cause}") from error
+
+
+def _scheduler_address(options: RunOptions) -> str:
+    """Return the address to join. Whoever can reach a scheduler can run code on it, hence TLS."""
+    address = os.fspath(options.scheduler or "")
+    if ":" not in address or Path(address).exists():
+        try:
+            address = json.loads(Path(address).read_bytes())["address"]
+        except (OSError, ValueError, KeyError) as error:
+            raise RefusedError(f"{address} is not an address or a readable scheduler file: {error}") from None
+    if "://" not in address:
+        address = f"{'tls' if options.tls_ca else 'tcp'}://{address}"
+    if not address.startswith("tls://"):
+        if not _is_loopback(urllib.parse.urlsplit(address).hostname or ""):
+            raise RefusedError(
+                f"{address} is not on this machine, so it needs mutual TLS: "
+                "use a tls:// address with --tls-ca, --tls-cert and --tls-key"
+            )
+        if options.tls_ca or options.tls_cert:
+            raise RefusedError(f"certificates were given, but {address} is not a tls:// address")
+    return address
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+@contextlib.contextmanager
+def _restored_environment() -> Iterator[None]:
+    """Undo the variables that a nanny sets in its own process, which here is the caller's."""
+    import dask.config
+
+    before = {name: os.environ.get(name) for name in dask.config.get("distributed.nanny.pre-spawn-environ")}
+    os.environ.update(process.ONE_THREAD)  # an inherited value would win
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextlib.contextmanager
+def _main_not_imported_by_workers() -> Iterator[None]:
+    """Let a script call a job without a ``__main__`` guard: multiprocessing skips a module of this name."""
+    main = sys.modules["__main__"]
+    before = getattr(main, "__spec__", None)
+    main.__spec__ = importlib.machinery.ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = before
+
+
+@contextlib.contextmanager
+def _interrupt_kept_from_children() -> Iterator[None]:
+    """Threads and processes started here inherit the mask, so Ctrl-C reaches the driver alone."""
+    multiprocessing.resource_tracker.ensure_running()  # starting it would clear the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,0 +1,98 @@
+"""Finding the unit that killed a worker.
+
+A worker's death counts against every task that it held, and it may have been killed from outside. So the
+batch is run again in a subprocess that names each unit before starting it, and only a unit that kills that
+too is blamed.
+"""
+
+import dataclasses
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+import traceback
+
+from pathdist.errors import PathdistError, RunFailedError
+from pathdist_jobs.runner import process
+from pathdist_jobs.runner.stage import Batch, Receipt
+from pathdist_jobs.runner.tasks import run_batch
+from pathdist_storage.locations import private_files
+from pathdist_storage.parts import Entry
+
+MAX_UNEXPLAINED_DEATHS = 3
+CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
+_RECEIPT = b"\0"
+
+
+def run_isolated(pickled: bytes) -> Receipt:
+    """The Dask task for a batch whose worker died."""
+    try:
+        with private_files():
+            return _isolate(pickle.loads(pickled))
+    except PathdistError as error:
+        return Receipt(error=error)
+    except Exception as error:
+        return Receipt(
+            tracebacks=[traceback.format_exc()], error=RunFailedError(f"a worker failed: {error!r}")
+        )
+
+
+def _isolate(batch: Batch) -> Receipt:
+    blamed: list[tuple[Entry, str]] = []
+    killed_once: set[str] = set()
+    unexplained = 0
+    while True:
+        started = time.monotonic()
+        child = subprocess.run(
+            [sys.executable, "-P", "-m", __name__],
+            input=pickle.dumps(batch),
+            capture_output=True,
+            env=os.environ | process.ONE_THREAD | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        )
+        names, finished, pickled_receipt = child.stdout.partition(_RECEIPT)
+        if finished and child.returncode == 0:
+            receipt: Receipt = pickle.loads(pickled_receipt)
+            receipt.outcomes += blamed
+            return receipt
+        last = names.decode().splitlines()[-1] if names else ""
+        if not last:
+            if (unexplained := unexplained + 1) == MAX_UNEXPLAINED_DEATHS:
+                raise RunFailedError(f"a worker's subprocess keeps dying (status {child.returncode})")
+        elif child.returncode == -signal.SIGKILL and last not in killed_once:
+            killed_once.add(last)
+        else:
+            blamed.append(_blame(batch, last, child.returncode, time.monotonic() - started))
+            batch = dataclasses.replace(batch, units=[unit for unit in batch.units if unit.digest != last])
+
+
+def _blame(batch: Batch, digest: str, status: int, elapsed_s: float) -> tuple[Entry, str]:
+    if -status in CRASHES:
+        parents = next(unit.parents for unit in batch.units if unit.digest == digest)
+        entry = Entry(digest, "failed", f"it crashes its reader ({signal.Signals(-status).name})", parents)
+        return entry, batch.store.commit(batch.folder, batch.stage.variables, [(entry, {})])
+    # A slow share or a full machine may be the cause of these, so they are not remembered.
+    if status == -signal.SIGKILL:
+        reason = "its process was killed, probably for lack of memory; use fewer workers, or larger ones"
+    elif elapsed_s >= batch.limit_s:
+        reason = f"it did not finish in {batch.limit_s:g} s; --time-limit allows longer"
+    else:
+        reason = f"it ended its process with status {status}"
+    return Entry(digest, "failed", reason, ()), ""
+
+
+def _main() -> None:
+    process.dask_setup()
+    with os.fdopen(os.dup(1), "wb", buffering=0) as parent:
+        os.dup2(2, 1)  # what libraries print must not pass for a unit's name
+        batch = pickle.load(sys.stdin.buffer)
+        try:
+            receipt = run_batch(batch, watched=True, announce=lambda name: parent.write(f"{name}\n".encode()))
+        except PathdistError as error:
+            receipt = Receipt(error=error)
+        parent.write(_RECEIPT + pickle.dumps(receipt))
+
+
+if __name__ == "__main__":
+    _main()

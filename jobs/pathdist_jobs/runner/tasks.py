@@ -1,0 +1,106 @@
+"""What runs on a worker. A task never raises: Dask would log its arguments and the error's text."""
+
+import contextlib
+import faulthandler
+import os
+import pickle
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+
+from pathdist.errors import CaseError, PathdistError, RunFailedError, SkippedCase
+from pathdist_jobs.runner import process
+from pathdist_jobs.runner.stage import Batch, Receipt, StoreChangedError, Unit
+from pathdist_storage.locations import private_files
+from pathdist_storage.parts import MAX_PART_BYTES, Entry, Packed, packed_bytes
+from pathdist_storage.sources import UnavailableError
+from pathdist_storage.tombstones import Tombstones
+
+COMMIT_EVERY_S = 30
+
+
+def run_task(pickled: bytes) -> Receipt:
+    """The Dask task. The batch comes as bytes, so that the scheduler neither walks nor shows it."""
+    from distributed import get_worker
+
+    try:
+        batch: Batch = pickle.loads(pickled)
+        worker = get_worker()
+        process.check_worker(batch, worker.address)
+        if process.identity() == batch.driver:
+            return run_batch(batch, watched=False)
+        process.hold_to_one_thread()
+        # The watchdog is one timer for the whole process, and it ends the process.
+        return run_batch(batch, watched=worker.state.nthreads == 1)
+    except PathdistError as error:
+        return Receipt(error=error)
+    except Exception as error:
+        return Receipt(
+            tracebacks=[traceback.format_exc()], error=RunFailedError(f"a worker failed: {error!r}")
+        )
+
+
+def run_batch(batch: Batch, *, watched: bool, announce: Callable[[str], object] = str) -> Receipt:
+    """Compute and commit every unit. One that raises is recorded with its reason, and the rest go on."""
+    receipt = Receipt()
+    waiting: list[Packed] = []
+    committed_at = time.monotonic()
+    with warnings.catch_warnings(), private_files():
+        warnings.simplefilter("ignore")  # libraries quote header values, such as names, in their warnings
+        for unit in batch.units:
+            announce(unit.digest)
+            with _watchdog(batch.limit_s) if watched else contextlib.nullcontext():
+                packed = _compute(batch, unit, receipt)
+            announce("")
+            waiting += [packed] if packed else []
+            full = sum(map(packed_bytes, waiting)) > MAX_PART_BYTES
+            if waiting and (
+                full or unit is batch.units[-1] or time.monotonic() > committed_at + COMMIT_EVERY_S
+            ):
+                part = _commit(batch, waiting)
+                receipt.outcomes += [(entry, part) for entry, _ in waiting]
+                waiting, committed_at = [], time.monotonic()
+    return receipt
+
+
+def _compute(batch: Batch, unit: Unit, receipt: Receipt) -> Packed | None:
+    """Return what to store for a unit, or note in the receipt a failure that may not happen again."""
+    variables = batch.stage.variables
+    try:
+        record = batch.stage.compute(unit.item, **batch.common)
+        arrays = {name: variable.pack(name, record[name]) for name, variable in variables.items()}
+        return Entry(unit.digest, "ok", "", unit.parents), arrays
+    except CaseError as error:
+        status = "skipped" if isinstance(error, SkippedCase) else "failed"
+        return Entry(unit.digest, status, str(error), unit.parents), {}
+    except UnavailableError as error:
+        reason = str(error)
+    except PathdistError:
+        raise
+    except MemoryError:
+        reason = "the worker ran out of memory; use fewer workers, or larger ones"
+    except Exception as error:
+        reason = f"unexpected {type(error).__name__}: {error}"
+        receipt.tracebacks.append(traceback.format_exc())
+    receipt.outcomes.append((Entry(unit.digest, "failed", reason, ()), ""))
+    return None
+
+
+def _commit(batch: Batch, units: list[Packed]) -> str:
+    part = batch.store.commit(batch.folder, batch.stage.variables, units)
+    if Tombstones.read(batch.store).state != batch.tombstones:
+        batch.store.delete(part)
+        raise StoreChangedError
+    return part
+
+
+@contextlib.contextmanager
+def _watchdog(limit_s: float) -> Iterator[None]:
+    """Turn a hang into the death of this process. It needs no GIL, so a stuck decoder cannot stop it."""
+    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        faulthandler.dump_traceback_later(limit_s, exit=True, file=nowhere)
+        try:
+            yield
+        finally:
+            faulthandler.cancel_dump_traceback_later()

@@ -1,0 +1,117 @@
+"""Fitted objects as JSON and arrays. Decoding runs no code but the constructors of pathdist's own types."""
+
+import dataclasses
+import importlib
+import io
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pathdist.errors import DamagedError
+from pathdist.settings import Settings
+from pathdist_storage.digests import state_of
+
+
+def encode(value: Any, arrays: list[NDArray[Any]]) -> Any:
+    """Return the JSON form of ``value``, appending its arrays to ``arrays``."""
+    if isinstance(value, np.generic) and value.dtype.kind != "U":
+        return {"scalar": encode(value.item(), arrays), "dtype": value.dtype.name}
+    if isinstance(value, float) and not np.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind in "OTU":
+            return {"texts": value.tolist()}
+        arrays.append(value)
+        return {"array": len(arrays) - 1}
+    if isinstance(value, bytes):
+        return {"bytes": encode(np.frombuffer(value, np.uint8), arrays)}
+    if isinstance(value, list):
+        return [encode(item, arrays) for item in value]
+    if isinstance(value, tuple):
+        return {"tuple": encode(list(value), arrays)}
+    if isinstance(value, dict):
+        return {"dict": [[encode(key, arrays), encode(item, arrays)] for key, item in value.items()]}
+    state = value.model_dump() if isinstance(value, Settings) else state_of(value)
+    return {"type": _public_name(type(value)), "state": encode(state, arrays)}
+
+
+def decode(tree: Any, arrays: Sequence[NDArray[Any]]) -> Any:
+    """Undo `encode`."""
+    match tree:
+        case list():
+            return [decode(item, arrays) for item in tree]
+        case {"scalar": value, "dtype": dtype}:
+            return np.dtype(dtype).type(decode(value, arrays))
+        case {"float": text}:
+            return float(text)
+        case {"texts": texts}:
+            return np.array(texts)
+        case {"array": index}:
+            return arrays[index]
+        case {"bytes": array}:
+            return decode(array, arrays).tobytes()
+        case {"tuple": items}:
+            return tuple(decode(items, arrays))
+        case {"dict": pairs}:
+            return dict(decode(pairs, arrays))
+        case {"type": name, "state": state}:
+            return _construct(_public_type(name), decode(state, arrays))
+    return tree
+
+
+def to_bytes(value: Any) -> bytes:
+    """Return ``value`` as ``.npy`` records, one after another: its JSON, then its arrays."""
+    arrays: list[NDArray[Any]] = []
+    tree = json.dumps(encode(value, arrays)).encode()
+    file = io.BytesIO()
+    for array in (np.frombuffer(tree, np.uint8), *arrays):
+        np.save(file, array, allow_pickle=False)
+    return file.getvalue()
+
+
+def from_bytes(data: bytes) -> Any:
+    """Undo `to_bytes`."""
+    file = io.BytesIO(data)
+    arrays = []
+    while file.tell() < len(data):
+        arrays.append(np.load(file, allow_pickle=False))
+    return decode(json.loads(arrays[0].tobytes()), arrays[1:])
+
+
+def _public_name(kind: type) -> str:
+    # The public name, not the module's, so that moving a class to another file changes no format.
+    name = f"{kind.__module__.removeprefix('pathdist.').partition('.')[0]}.{kind.__name__}"
+    if not kind.__module__.startswith("pathdist.") or _exported(name) is not kind:
+        raise TypeError(f"{kind.__module__}.{kind.__name__} is not exported by a subpackage of pathdist")
+    return name
+
+
+def _exported(name: str) -> Any:
+    package, _, attribute = name.partition(".")
+    try:
+        module = importlib.import_module(f"pathdist.{package}")
+    except ModuleNotFoundError:
+        return None
+    return getattr(module, attribute) if attribute in getattr(module, "__all__", ()) else None
+
+
+def _public_type(name: str) -> Any:
+    kind = _exported(name)
+    if isinstance(kind, type) and (
+        dataclasses.is_dataclass(kind) or issubclass(kind, Settings) or hasattr(kind, "get_params")
+    ):
+        return kind
+    raise DamagedError(f"{name!r} is not a type that this version of pathdist stores")
+
+
+def _construct(kind: Any, state: dict[str, Any]) -> Any:
+    if dataclasses.is_dataclass(kind) or issubclass(kind, Settings):
+        return kind(**state)
+    estimator = kind(**{name: value for name, value in state.items() if not name.endswith("_")})
+    vars(estimator).update({name: value for name, value in state.items() if name.endswith("_")})
+    return estimator
