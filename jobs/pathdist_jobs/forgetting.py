@@ -23,7 +23,7 @@ from pathdist_storage.models import Model
 from pathdist_storage.results import ResultsFolder
 from pathdist_storage.sources import hash_files, identify
 from pathdist_storage.store import Store
-from pathdist_storage.tables import _unguarded as unguarded
+from pathdist_storage.tables import unguarded
 from pathdist_storage.tombstones import Tombstones, patient_digest, write_tombstones
 
 

@@ -135,7 +135,8 @@ SKIN_VOCABULARY = Vocabulary((
     ),
     _term(
         "munro microabscess", "munro monro neutrophil 脓 中性",
-        "m[uo]nro('?s)?( sabouraud)?( type)?(_(micro_)?abs?cess?(es)?)?",
+        "m[uo]nro('?s)?( sabouraud)?( type)?_(micro_)?(abs?cess?(es)?|pustules?)",
+            "(micro_)?abscess(es)? of m[uo]nro|munro's",
         f"(neutrophilic micro_abscess(es)?|micro_abscess(es)? of neutrophils){_OF}(parakeratotic )?{_HORNY}",
         "(intra_)?corneal (neutrophilic )?micro_abscess(es)?(?=.*neutrophil)",
         r"(m[uo]nro('?s)?|芒罗|蒙罗|孟罗|门罗|牟罗)\s?氏?\s?(微小|微|小)?脓(肿|疡)",
@@ -170,7 +171,7 @@ SKIN_VOCABULARY = Vocabulary((
     ),
     _term(
         "lymphocytic infiltration", "lympho infiltrat inflammat 淋 浸",
-        f"{_LYMPHOID}((,| and|/) ?[a-z]+( cells?)?){{0,3}}…{_INFILTRATE}",
+        f"{_LYMPHOID}(((?<!cytes),| and|/) ?[a-z]+( cells?)?){{0,3}}…{_INFILTRATE}",
         "(infiltrat(es?|ions?|ed)|inflammation|aggregates?|exocytosis|collections?),?…(of|by|with|"
         "comprising|containing|in|"
         f"includes?|including|predominantly|mainly|mostly)(( [a-z]+){{1,2}}(,| and|, and)){{0,3}}…((sized|"

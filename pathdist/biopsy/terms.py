@@ -4,13 +4,22 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
-from ._cues import Mention, Reading, read
+from ._scope import Mention, Reading, read
 from .skin_terms import SKIN_VOCABULARY
-from .vocabulary import HAN, Matcher, Vocabulary, fold
+from .vocabulary import HAN, Index, Matcher, Vocabulary, fold
 
 Status = Literal["present", "negated", "uncertain"]
+
+_STATUS: dict[Reading, Status] = {
+    Reading.PRESENT: "present",
+    Reading.UNCERTAIN: "uncertain",
+    Reading.NEGATED: "negated",
+    Reading.NEGATED_IN_PART: "negated",
+    Reading.HEARSAY: "uncertain",
+}
 
 EVIDENCE_MARGIN = 80
 _FULL_LINE = 60
@@ -27,12 +36,14 @@ _OPEN_END = re.compile(
     r"shows?|"
     r"significant|definite|obvious|possible|probable|cannot|may|granular|basal|spinous|lymphocytic|horn|"
     r"cell)|"
-    r"[及和与或伴未]|(?<![:：])(?:未见|无|可疑)(?:明显|明确|明)?)$",
+    r"[及和与或伴未]|(?<![:：])(?<!: )(?:未见|无|可疑)(?:明显|明确|明)?)$",
     re.I,
 )
 _OPEN_START = re.compile(
     r"(?:or|nor|and|is|are|was|were|of|cannot|not (?:seen|identified)\W*$)\b|[,，、。及和与或]", re.I
 )
+# The second column of a checklist.
+_ANSWER = re.compile(r"(?:\t| {2}|(?<=\w) (?=No|[无未]))(?=(?i:no|nil|none|无|未见)\s*$)(?<![.,:]\s\s)")
 _SENTENCE_END = re.compile(r"(?<=[a-z0-9)]{2}\.) (?=[A-Z])|(?<=[。；])")
 _HAN = re.compile(f"[{HAN}]")
 
@@ -55,35 +66,29 @@ def find_terms(report: str, vocabulary: Vocabulary = SKIN_VOCABULARY) -> list[Fi
     >>> [(f.term, f.status) for f in find_terms("Acanthosis without parakeratosis. 可疑角囊肿。")]
     [('parakeratosis', 'negated'), ('acanthosis', 'present'), ('horn cyst', 'uncertain')]
     """
-    shown = _unwrapped(report)
-    folded = fold(shown)
-    stems = [(stem, matchers) for stem, matchers in vocabulary.by_stem.items() if stem in folded]
     evidence: dict[int, dict[Reading, str]] = {}
-    for start, end in _sentences(shown) if stems else ():
-        text = folded[start:end]
-        mentions = _mentions(text, dict.fromkeys(m for stem, group in stems if stem in text for m in group))
-        if not mentions:
-            continue
-        for (matcher, mention), reading in zip(mentions, read(text, [m for _, m in mentions]), strict=True):
-            if matcher.near_miss and reading != Reading.PRESENT:
-                continue
-            readings = evidence.setdefault(matcher.term, {})
-            kind = Reading.HEARSAY if matcher.near_miss else reading
-            readings.setdefault(kind, _around(shown[start:end], mention))
+    for sentence in _sentences(_unwrapped(report)):
+        for term, reading, words in _read(sentence, vocabulary.index):
+            evidence.setdefault(term, {}).setdefault(reading, words)
     return [Finding(vocabulary.entries[term].name, *_verdict(evidence[term])) for term in sorted(evidence)]
+
+
+@lru_cache(maxsize=2**16)  # a department's reports repeat their sentences
+def _read(sentence: str, index: Index) -> list[tuple[int, Reading, str]]:
+    text = fold(sentence)
+    mentions = _mentions(text, index.candidates(text))
+    readings = read(text, [mention for _, mention in mentions]) if mentions else []
+    return [
+        (matcher.term, Reading.HEARSAY if matcher.near_miss else reading, _around(sentence, mention))
+        for (matcher, mention), reading in zip(mentions, readings, strict=True)
+        if reading == Reading.PRESENT or not matcher.near_miss
+    ]
 
 
 def _verdict(readings: dict[Reading, str]) -> tuple[Status, str]:
     if Reading.PRESENT in readings and Reading.NEGATED in readings:
         return "uncertain", " | ".join(dict.fromkeys([readings[Reading.PRESENT], readings[Reading.NEGATED]]))
-    order: dict[Reading, Status] = {
-        Reading.PRESENT: "present",
-        Reading.UNCERTAIN: "uncertain",
-        Reading.NEGATED: "negated",
-        Reading.NEGATED_IN_PART: "negated",
-        Reading.HEARSAY: "uncertain",
-    }
-    return next((status, readings[reading]) for reading, status in order.items() if reading in readings)
+    return _STATUS[min(readings)], readings[min(readings)]
 
 
 def _around(sentence: str, mention: Mention) -> str:
@@ -118,7 +123,7 @@ def _mentions(text: str, matchers: Iterable[Matcher]) -> list[tuple[Matcher, Men
     return mentions
 
 
-def _sentences(text: str) -> Iterator[tuple[int, int]]:
+def _sentences(text: str) -> Iterator[str]:
     """Cut at sure sentence ends only, to keep the work local. The cues know the doubtful ones."""
     start = 0
     for end in [*(found.end() for found in _SENTENCE_END.finditer(text)), len(text)]:
@@ -126,9 +131,9 @@ def _sentences(text: str) -> Iterator[tuple[int, int]]:
             limit = start + _LONGEST_SENTENCE
             cuts = (text.rfind(mark, start + 1, limit) for mark in ("\n", ". ", ";", "，", ",", " "))
             cut = next((cut for cut in cuts if cut > 0), limit)
-            yield start, cut
+            yield text[start:cut]
             start = cut
-        yield start, end
+        yield text[start:end]
         start = end
 
 
@@ -138,7 +143,7 @@ def _unwrapped(report: str) -> str:
         report = _LIGATURE.sub(
             lambda found: unicodedata.normalize("NFKC", found[0]), _INVISIBLE.sub("", report)
         )
-    lines = [" ".join(line.split()) for line in report.splitlines()] or [""]
+    lines = [" ".join(_ANSWER.sub(": ", line).split()) for line in report.splitlines()] or [""]
     pieces = [lines[0]]
     opening = previous = lines[0]
     for line in lines[1:]:

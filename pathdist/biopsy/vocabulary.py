@@ -3,6 +3,7 @@
 import difflib
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,8 +14,15 @@ HAN = "\u3400-\u9fff"
 WORD_START = rf"(?<![^\W_{HAN}])"
 WORD_END = rf"(?![^\W_{HAN}])"
 
+# The traditional characters that the skin terms and the cues use.
+_TRADITIONAL = (
+    "過層顆見膿腫細潤變縮間樣顯無沒與發現確慮陰質頭狀團輕區彌廣規則圍積減傾懷難斷評緣餘邊診臨僅並為較"
+)
+_SIMPLIFIED = (
+    "过层颗见脓肿细润变缩间样显无没与发现确虑阴质头状团轻区弥广规则围积减倾怀难断评缘余边诊临仅并为较"
+)
 _SAME_LENGTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
-    "‐‑‒–—−‘’【】İ", "------''()i"
+    "‐‑‒–—−‘’【】İ" + _TRADITIONAL, "------''()i" + _SIMPLIFIED
 )
 _LIST_SEPARATOR = re.compile(r"[;；|\n]")
 _LOOSE_SEPARATOR = re.compile(r"[,，、]")
@@ -48,6 +56,20 @@ class Matcher:
     regex: re.Pattern[str]
     near_miss: bool = False
     literal: bool = False
+
+
+class Index:
+    """Matchers by stem: a search for a substring is many times quicker than one for a pattern."""
+
+    def __init__(self, matchers: Iterable[Matcher]) -> None:
+        self._by_stem: dict[str, list[Matcher]] = {}
+        for matcher in matchers:
+            for stem in matcher.stems:
+                self._by_stem.setdefault(stem, []).append(matcher)
+
+    def candidates(self, text: str) -> Iterable[Matcher]:
+        stems = filter(text.__contains__, self._by_stem)
+        return dict.fromkeys(matcher for stem in stems for matcher in self._by_stem[stem])
 
 
 @dataclass(frozen=True)
@@ -86,13 +108,8 @@ class Vocabulary:
         return tuple(matchers)
 
     @cached_property
-    def by_stem(self) -> dict[str, list[Matcher]]:
-        """The matchers worth trying on text that holds a stem."""
-        by_stem: dict[str, list[Matcher]] = {}
-        for matcher in self.matchers:
-            for stem in matcher.stems:
-                by_stem.setdefault(stem, []).append(matcher)
-        return by_stem
+    def index(self) -> Index:
+        return Index(self.matchers)
 
     def named(self, text: str) -> tuple[str, ...]:
         """Return the terms that ``text``, as a whole, is a name or a spelling of."""

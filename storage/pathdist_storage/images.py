@@ -31,12 +31,14 @@ SUFFIXES = (
 )
 MAX_PIXELS = 100_000_000
 
-_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "JPEG2000", "GIF")
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "JPEG2000", "GIF", "PPM")
 _CAMERA_BITS = (8, 10, 12, 14, 16)
 _PNG_DEPTH_AT = 24
 _DICOM_MARK = slice(128, 132)
 _DICOM_HEADER_BYTES = 2**22
 _RADIOLOGY = ("CT", "MR", "MG", "CR", "DX", "PT", "NM", "US", "XA", "RF", "SEG", "RTDOSE", "RTIMAGE")
+# JPEG tints grey a little, and viewers burn in small coloured labels.
+_GREY_WITHIN, _COLOURED_SHARE = 0.05, 0.02
 _JPEG_END = b"\xff\xd9"
 _JPEG_FILL = 128
 _COPY_AGAIN = "copy or export it again"
@@ -68,21 +70,36 @@ def decode_rgb(data: bytes) -> NDArray[np.uint8]:
     """Return (height, width, 3), turned by the EXIF orientation, with transparent parts on white."""
     if data[_DICOM_MARK] == b"DICM":
         return _dicom(data)
+    pixels = _decoded(data)
+    return _on_white(pixels if pixels.dtype == np.uint8 else _eight_bits(pixels))
+
+
+def decode_grey(data: bytes) -> NDArray[Any]:
+    """Return (height, width) at the file's own depth, as displayed. A coloured picture is skipped."""
+    pixels = np.atleast_3d(_decoded(data))
+    if pixels.shape[2] < 3:
+        return np.ascontiguousarray(pixels[..., 0])
+    sample = pixels[::4, ::4, :3]
+    if (np.ptp(sample, axis=2) > _GREY_WITHIN * sample.max()).mean() > _COLOURED_SHARE:
+        raise SkippedCase("not a grey image: this is a colour picture")
+    return np.ascontiguousarray(pixels[..., 1])
+
+
+def _decoded(data: bytes) -> NDArray[Any]:
+    """Return grey or RGB, with or without alpha, at the file's own depth and as displayed."""
     file = io.BytesIO(data)
     with _opened(file) as (image, info):
+        if info.format == "TIFF":
+            return _tiff(image, data, info.orientation)
         if info.format == "JPEG":
             pixels = _jpeg(image, data, scan_start=file.tell())
-        elif info.format == "PNG" and data[_PNG_DEPTH_AT] == 16:
-            pixels = _eight_bits(imagecodecs.png_decode(data))
-        elif info.format == "PNG" and info.mode == "RGB":
+        elif info.format == "PNG" and (info.mode == "RGB" or data[_PNG_DEPTH_AT] == 16):
             pixels = imagecodecs.png_decode(data)
-        elif info.format == "TIFF":
-            return _on_white(_tiff(image, data, info.orientation))
         elif info.mode.startswith(("I", "F")):
-            pixels = _eight_bits(np.asarray(image))
+            pixels = np.array(image, np.float32 if info.mode == "F" else np.uint16)
         else:
             pixels = _converted(image)
-    return _on_white(as_displayed(pixels, info.orientation))
+    return as_displayed(pixels, info.orientation)
 
 
 def as_displayed(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
@@ -116,7 +133,7 @@ def _opened(file: BinaryIO) -> Iterator[tuple[Image.Image, ImageInfo]]:
     except Image.DecompressionBombError:
         raise CaseError(f"unsupported: the image is {_TOO_LARGE}") from None
     except UnidentifiedImageError:
-        kinds = "JPEG, PNG, TIFF, BMP, WebP, JPEG 2000 or GIF"
+        kinds = "JPEG, PNG, TIFF, BMP, WebP, JPEG 2000, GIF or PNM"
         raise CaseError(f"unreadable: no header of a {kinds} picture was found; {_COPY_AGAIN}") from None
     except Exception as error:  # each codec has errors of its own
         if isinstance(error, OSError) and error.errno:  # the disk failed, not the file
@@ -153,17 +170,19 @@ def _jpeg(image: Image.Image, data: bytes, scan_start: int) -> NDArray[np.uint8]
     return pixels
 
 
-def _tiff(image: Any, data: bytes, orientation: int) -> NDArray[np.uint8]:
+def _tiff(image: Any, data: bytes, orientation: int) -> NDArray[Any]:
     tags = image.tag_v2
     if max(tags.get(ExifTags.Base.BitsPerSample, (1,))) <= 8 or image.mode == "CMYK":
         return _converted(image)
     pixels = imagecodecs.tiff_decode(data, index=0)
     if pixels.ndim == 3 and tags.get(ExifTags.Base.PlanarConfiguration) == 2:
         pixels = np.moveaxis(pixels, 0, -1)
-    pixels = as_displayed(_eight_bits(pixels), orientation)
+    pixels = as_displayed(pixels, orientation)
     if image.mode == "RGB":  # a fourth sample that is not declared as alpha is padding
         return pixels[..., :3]
-    return ~pixels if tags.get(ExifTags.Base.PhotometricInterpretation) == 0 else pixels
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # white is zero
+        return _white(pixels) - pixels
+    return pixels
 
 
 def _dicom_info(data: bytes) -> ImageInfo:
@@ -203,22 +222,25 @@ def _converted(image: Image.Image) -> NDArray[np.uint8]:
         if source.profile.xcolor_space == "CMYK":
             screen = ImageCms.createProfile("sRGB")
             return np.array(ImageCms.profileToProfile(image, source, screen, outputMode="RGB"))
-    return np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))
+    plain = "L" if image.mode == "L" else "RGB"
+    return np.array(image.convert("RGBA" if image.has_transparency_data else plain))
 
 
 def _eight_bits(pixels: NDArray[Any]) -> NDArray[np.uint8]:
-    """Scale deep samples. Microscope cameras put 10 to 14 bits in a 16-bit file without saying so."""
     has_alpha = pixels.ndim == 3 and pixels.shape[2] in (2, 4)
     if has_alpha:
         return np.dstack([_eight_bits(pixels[..., :-1]), _eight_bits(pixels[..., -1])])
+    return (pixels * np.float32(255 / _white(pixels)) + np.float32(0.5)).clip(max=255).astype(np.uint8)
+
+
+def _white(pixels: NDArray[Any]) -> int:
+    """The value of white. Microscope cameras put 10 to 14 bits in a 16-bit file without saying so."""
     lowest, highest = pixels.min(), pixels.max()
     if not 0 <= lowest <= highest < 2**16:
         raise CaseError(f"unsupported: values run from {lowest} to {highest}; save it with 8 or 16 bits")
     if pixels.dtype.kind == "f" and highest <= 1:
-        white = 1
-    else:
-        white = next(2**bits - 1 for bits in _CAMERA_BITS if highest < 2**bits)
-    return (pixels * np.float32(255 / white) + np.float32(0.5)).clip(max=255).astype(np.uint8)
+        return 1
+    return next(2**bits - 1 for bits in _CAMERA_BITS if highest < 2**bits)
 
 
 def _on_white(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -157,7 +157,8 @@ def _guarded(value: object) -> str:
     return text
 
 
-def _unguarded(cell: str) -> str:
+def unguarded(cell: str) -> str:
+    """Return a cell's text without its outer space, or the guard that `csv_bytes` put on it."""
     cell = cell.strip(_EDGES)
     if cell.startswith("'") and _FORMULA.match(cell):
         return cell[1:].strip(_EDGES)
@@ -248,12 +249,12 @@ def _headers(
 def _fill(table: Table, records: Iterator[tuple[int, list[str]]], names: Mapping[str, str]) -> None:
     """Name the columns from the first record, and make rows of the rest."""
     header_number, header = next(records, (1, []))
-    header = [_unguarded(cell) for cell in header]
+    header = [unguarded(cell) for cell in header]
     while header and not header[-1] and table.delimiter:
         header.pop()
     body = []
     for number, record in records:
-        cells = [_unguarded(cell) for cell in record]
+        cells = [unguarded(cell) for cell in record]
         if any(cells[len(header) :]):
             fix = f"put quotation marks round a cell that holds {table.delimiter!r}"
             table.problem(number, f"{len(cells)} cells under a header of {len(header)}; {fix}")

@@ -11,7 +11,7 @@ from pydicom.encaps import encapsulate
 from pathdist.errors import CaseError, SkippedCase
 from pathdist.simulate import simulate_biopsy
 from pathdist_storage import images
-from pathdist_storage.images import decode_rgb, encode_jpeg, encode_png, inspect_image
+from pathdist_storage.images import decode_grey, decode_rgb, encode_jpeg, encode_png, inspect_image
 
 RGB = simulate_biopsy(["acanthosis"], shape=(96, 136), rng=np.random.default_rng(0)).rgb
 GREY = RGB[..., 1]
@@ -92,6 +92,17 @@ def test_grey_encodings_give_three_equal_channels(kind):
 def test_jpeg_modes(mode, options):
     data = saved(PICTURE.convert(mode), "JPEG", quality=98, subsampling=0, **options) + b"a camera's trailer"
     assert np.abs(decode_rgb(data).astype(int) - RGB).mean() < 2.5
+
+
+def test_grey_keeps_its_depth_and_colour_is_skipped():
+    deep = np.ascontiguousarray(TWELVE_BITS[..., 1])
+    pgm = b"P5 136 96 65535\n" + deep.astype(">u2").tobytes()
+    for data in encode_png(deep), encode_png(np.dstack([deep] * 3)), tiff(deep), pgm:
+        assert np.array_equal(decode_grey(data), deep)
+    for data in MONOCHROME["palette"](), MONOCHROME["png with alpha"](), saved(Image.fromarray(GREY), "PPM"):
+        assert np.array_equal(decode_grey(data), GREY)
+    with pytest.raises(SkippedCase, match="colour"):
+        decode_grey(encode_png(RGB))
 
 
 def test_twelve_bit_jpeg_in_dicom():
