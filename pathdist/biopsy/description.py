@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from pathdist.biopsy.blocks import block_map, paper_features
 from pathdist.biopsy.ncut import cut_thumbnail
-from pathdist.biopsy.pixels import as_rgb, region_means, shrink_to_area
+from pathdist.biopsy.pixels import Image, as_rgb, shrink_to_area
 from pathdist.biopsy.settings import FeatureSettings, RegionSettings
+from pathdist.biopsy.texture import texture_features
 from pathdist.biopsy.tissue import in_bag, tissue_mask
 from pathdist.errors import RefusedError, SkippedCase
 
@@ -32,10 +33,13 @@ def describe(rgb: NDArray[np.uint8], regions: RegionSettings, features: FeatureS
     rgb = as_rgb(rgb)
     thumbnail = shrink_to_area(rgb, regions.thumbnail_pixels)
     label_map = cut_thumbnail(thumbnail, regions)
-    tissue = region_means(tissue_mask(thumbnail)[..., None], label_map)[:, 0].astype(np.float32)
+    mask = tissue_mask(thumbnail)
+    tissue = np.bincount(label_map.ravel(), mask.ravel()) / np.bincount(label_map.ravel())
     if not in_bag(tissue).any():
         raise SkippedCase("no tissue: the image shows only glass or a blank frame")
-    return Description(thumbnail, label_map, region_features(rgb, label_map, features), tissue)
+    return Description(
+        thumbnail, label_map, _measure(rgb, thumbnail, mask, label_map, features), tissue.astype(np.float32)
+    )
 
 
 def region_features(
@@ -45,9 +49,18 @@ def region_features(
 
     The label map covers the whole image, at any resolution.
     """
-    settings = settings or FeatureSettings()
     rgb, label_map = as_rgb(rgb), _numbered(np.asarray(label_map))
-    return paper_features(block_map(rgb, settings.wavelet), label_map).astype(np.float32)
+    thumbnail = shrink_to_area(rgb, RegionSettings().thumbnail_pixels)
+    return _measure(rgb, thumbnail, tissue_mask(thumbnail), label_map, settings or FeatureSettings())
+
+
+def _measure(
+    rgb: Image, thumbnail: Image, tissue: NDArray[np.bool_], label_map: Image, settings: FeatureSettings
+) -> NDArray[np.float32]:
+    parts: list[NDArray[np.floating]] = [paper_features(block_map(rgb, settings.wavelet), label_map)]
+    if settings.kind == "stain":
+        parts.append(texture_features(rgb, thumbnail, label_map, tissue))
+    return np.hstack(parts, dtype=np.float32)
 
 
 def _numbered(label_map: NDArray[np.integer]) -> NDArray[np.uint8]:

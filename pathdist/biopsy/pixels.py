@@ -1,6 +1,7 @@
 """Checking and resizing images and label maps, and pooling a grid of values over regions."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -8,8 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from pathdist.errors import RefusedError
 
+Image = NDArray[np.uint8]
+Label = TypeVar("Label", bound=np.generic)
 
-def as_rgb(image: ArrayLike) -> NDArray[np.uint8]:
+
+def as_rgb(image: ArrayLike) -> Image:
     """Return an 8-bit grey or RGB image as contiguous (rows, columns, 3)."""
     image = np.asarray(image)
     if image.ndim == 2:
@@ -19,17 +23,18 @@ def as_rgb(image: ArrayLike) -> NDArray[np.uint8]:
     return np.ascontiguousarray(image)
 
 
-def halve(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
+def halve(rgb: Image) -> Image:
     """Average 2 x 2 pixels. An odd last row or column is dropped, which keeps OpenCV on its fast path."""
     rows, columns = max(rgb.shape[0] // 2, 1), max(rgb.shape[1] // 2, 1)
     return resize(rgb[: 2 * rows, : 2 * columns], rows, columns)
 
 
-def resize(rgb: NDArray[np.uint8], rows: int, columns: int) -> NDArray[np.uint8]:
-    return np.asarray(cv2.resize(rgb, (columns, rows), interpolation=cv2.INTER_AREA), np.uint8)
+def resize(rgb: Image, rows: int, columns: int) -> Image:
+    method = cv2.INTER_AREA if rows <= rgb.shape[0] else cv2.INTER_CUBIC
+    return np.asarray(cv2.resize(rgb, (columns, rows), interpolation=method), np.uint8)
 
 
-def shrink_to_area(rgb: NDArray[np.uint8], pixels: int) -> NDArray[np.uint8]:
+def shrink_to_area(rgb: Image, pixels: int) -> Image:
     """Shrink an image to about ``pixels`` in area, keeping its shape. A smaller one is left as it is."""
     scale = min((pixels / (rgb.shape[0] * rgb.shape[1])) ** 0.5, 1)
     rows, columns = (max(round(scale * side), 1) for side in rgb.shape[:2])
@@ -38,13 +43,13 @@ def shrink_to_area(rgb: NDArray[np.uint8], pixels: int) -> NDArray[np.uint8]:
     return resize(rgb, rows, columns)
 
 
-def resample_labels(label_map: NDArray[np.uint8], shape: Sequence[int]) -> NDArray[np.uint8]:
+def resample_labels(label_map: NDArray[Label], shape: Sequence[int]) -> NDArray[Label]:
     """Return the label under the centre of each cell of a (rows, columns) grid laid over the map."""
     rows, columns = (_cell_under(shape[axis], label_map.shape[axis]) for axis in (0, 1))
     return label_map.take(columns, axis=1).take(rows, axis=0)
 
 
-def region_cells(label_map: NDArray[np.uint8], shape: Sequence[int]) -> tuple[NDArray[np.intp], ...]:
+def region_cells(label_map: Image, shape: Sequence[int]) -> tuple[NDArray[np.intp], ...]:
     """Return the flat cells of a (rows, columns) grid, sorted by region, and where each region starts.
 
     A cell belongs to the region under its centre. A region too thin to own any borrows those it touches.
@@ -60,7 +65,7 @@ def region_cells(label_map: NDArray[np.uint8], shape: Sequence[int]) -> tuple[ND
     return cells[owner.argsort(kind="stable")], np.append(0, counts.cumsum())
 
 
-def region_means(values: NDArray[np.floating], label_map: NDArray[np.uint8]) -> NDArray[np.float64]:
+def region_means(values: NDArray[np.floating], label_map: Image) -> NDArray[np.float64]:
     """Return (regions, channels) means of a (rows, columns, channels) grid that covers the image."""
     cells, starts = region_cells(label_map, values.shape)
     flat = values.reshape(-1, values.shape[2]).take(cells, axis=0)

@@ -5,6 +5,7 @@ from .base import Member as Member
 from .base import MemberSpec as MemberSpec
 from .base import gather_probabilities as gather_probabilities
 from .ensemble import SMIMLGP as SMIMLGP
+from .ensemble import TermCorrection as TermCorrection
 from .gp import GPMIML as GPMIML
 from .novelty import Novelty as Novelty
 from .settings import EnsembleSettings as EnsembleSettings

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -60,7 +61,7 @@ class Bags:
         edges = np.unique(
             [*np.searchsorted(self.starts, range(0, self.starts[-1], CHUNK_INSTANCES)), len(self)]
         )
-        for first, last in zip(edges, edges[1:], strict=False):
+        for first, last in pairwise(edges):
             starts = self.starts[first : last + 1]
             yield Bags(self.instances[starts[0] : starts[-1]], starts - starts[0])
 

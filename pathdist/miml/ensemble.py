@@ -1,7 +1,7 @@
 """S-MIMLGP: a sparse Bayesian ensemble of Gaussian processes with random priors."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ class SMIMLGP(BagClassifier):
         landmarks: int = DEFAULTS.landmarks,
         folds: int = DEFAULTS.folds,
         bagging: bool = DEFAULTS.bagging,
+        co_occurrence: bool = DEFAULTS.co_occurrence,
         random_state: Any = 0,
     ) -> None:
         self.learners = learners
@@ -38,6 +39,7 @@ class SMIMLGP(BagClassifier):
         self.landmarks = landmarks
         self.folds = folds
         self.bagging = bagging
+        self.co_occurrence = co_occurrence
         self.random_state = random_state
 
     def _views(self) -> list[View]:
@@ -90,6 +92,7 @@ class SMIMLGP(BagClassifier):
         )
         weights = classifiers.sparse_weights(held_out[known], data.targets[known], nonnegative=True)
         self.intercepts_ = weights[-1] * prevalence
+        self.correction_ = TermCorrection.fit(held_out @ weights, data) if self.co_occurrence else None
         self.expansions_, self.weights_ = [], []
         for expansion, part in zip(expansions, np.split(weights, ends), strict=False):
             if (kept := part > 0).any():
@@ -101,16 +104,43 @@ class SMIMLGP(BagClassifier):
                 self.weights_.append(part[kept])
 
     def _bag_probabilities(self, bags: Bags) -> Floats:
-        return self._probabilities(bags, 0, len(bags))
+        return expit(self._logits(bags)[0])
 
     def _instance_probabilities(self, bags: Bags) -> Floats:
-        return self._probabilities(bags, 1, len(bags.instances))
+        return expit(self._logits(bags)[1])
 
-    def _probabilities(self, bags: Bags, level: int, rows: int) -> Floats:
-        logits = np.tile(self.intercepts_, (rows, 1))
+    def _logits(self, bags: Bags) -> tuple[Floats, Floats]:
+        of_bags = np.tile(self.intercepts_, (len(bags), 1))
+        of_instances = bags.spread(of_bags)
         for weights, expansion in zip(self.weights_, self.expansions_, strict=True):
-            logits += weights @ expansion.logits(bags)[level]
-        return expit(logits)
+            for total, logits in zip((of_bags, of_instances), expansion.logits(bags), strict=True):
+                total += weights @ logits
+        shift = np.zeros_like(of_bags) if self.correction_ is None else self.correction_(of_bags)
+        return of_bags + shift, of_instances + bags.spread(shift)
+
+
+@dataclass(frozen=True)
+class TermCorrection:
+    """A shift of each term's logit, linear in all terms' probabilities: some exclude or imply others."""
+
+    centre: Floats
+    interactions: Floats
+
+    @classmethod
+    def fit(cls, logits: Floats, data: TrainingSet) -> "TermCorrection":
+        """Fit a logistic regression on held-out logits, with a unit prior against one vote a patient."""
+        centre = expit(logits).mean(axis=0)
+        design, precision = expit(logits) - centre, len(logits) / (data.groups.max() + 1)
+        # p(1 - p) <= 1/4 bounds every term's curvature, so these steps need no line search.
+        step = np.linalg.inv(design.T @ design / 4 + precision * np.eye(len(centre)))
+        interactions = np.zeros_like(step)
+        for _ in range(100):
+            residuals = np.nan_to_num(data.targets - expit(logits + design @ interactions))
+            interactions += step @ (design.T @ residuals - precision * interactions)
+        return cls(centre, interactions)
+
+    def __call__(self, logits: Floats) -> Floats:
+        return (expit(logits) - self.centre) @ self.interactions
 
 
 def random_covariances(count: int, terms: int, rng: np.random.Generator) -> Floats:

@@ -41,7 +41,7 @@ class GPMIML(BagClassifier):
         terms = data.targets.shape[1]
         basis = Basis.fit(view, data.bags, min(self.landmarks, MAX_WEIGHTS // terms), spec.rng(0))
         likelihood = Likelihood(basis(data.bags), data.targets, view.sharpness)
-        covariance = view.prior * np.eye(terms)
+        covariance: Floats = view.prior * np.eye(terms)
         mode = posterior_mode(likelihood, covariance)
         for _ in range(self.rounds):
             covariance = better_covariance(likelihood, mode, covariance)

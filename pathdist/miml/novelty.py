@@ -35,7 +35,7 @@ class Novelty:
         return cls(fitted(data.bags), MARGIN * float(np.quantile(np.concatenate(scores), USUAL_SHARE)))
 
     def scores(self, bags: Bags) -> Floats:
-        scores = [np.empty(0)]
+        scores: list[Floats] = [np.empty(0)]
         for chunk in bags.chunks():
             whitened = self.scaling(chunk.instances.astype(float), limit=np.inf)
             scores.append(chunk.means(np.sqrt(np.square(whitened).mean(axis=1))))

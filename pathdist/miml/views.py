@@ -32,10 +32,12 @@ class View:
 
 VIEWS = {
     "local": View(),
-    "broad": View(length=3, sharpness=0, prior=32),
-    "context": View(whitening=0.8, context="joined", sharpness=0, prior=16),
-    "linear": View(length=0, whitening=0.8, sharpness=0),
-    "pooled": View(context="pooled", sharpness=0),
+    "focal": View(whitening=0.5, prior=16),
+    "broad": View(length=1.5, sharpness=0.3, prior=32),
+    "linear": View(length=0, whitening=0.5, sharpness=0.5),
+    "context": View(whitening=0.6, context="joined", sharpness=0, prior=24),
+    "pooled": View(context="pooled", sharpness=0, prior=16),
+    "pooled-white": View(whitening=0.9, context="pooled", sharpness=0, prior=16),
 }
 
 
