@@ -53,6 +53,7 @@ class Cluster(contextlib.ExitStack):
         super().__init__()
         self._options = options
         self._client: Client | None = options.client
+        self._warned = False
         self.is_local = options.client is None and options.scheduler is None
         self._address = _scheduler_address(options) if options.scheduler else ""
 
@@ -106,7 +107,9 @@ class Cluster(contextlib.ExitStack):
         ]
         if faults:
             raise RefusedError("\n".join(faults))
-        if unfit := [name for name, about in workers.items() if about["nthreads"] > 1 or not about["nanny"]]:
+        unfit = [name for name, about in workers.items() if about["nthreads"] > 1 or not about["nanny"]]
+        if unfit and not self._warned:
+            self._warned = True
             log.warning(
                 f"{len(unfit)} workers, such as {unfit[0]}, have several threads or no nanny, "
                 "so an image that hangs or crashes its reader can stall the run. Start them with "

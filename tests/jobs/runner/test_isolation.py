@@ -1,0 +1,29 @@
+import pytest
+
+from tests.jobs.scripted import annotate, calls, write_notes
+
+
+@pytest.fixture
+def innocents(tmp_path):
+    write_notes(tmp_path, **{f"{letter}1": f"note {letter}" for letter in "acegikmo"})
+
+
+def test_a_crash_is_blamed_on_its_case_and_remembered(innocents, options, tmp_path):
+    manifest = write_notes(tmp_path, b1="crash")
+    result = annotate(manifest, **options)
+    assert result["reason"].values.tolist() == ["", "it crashes its reader (SIGSEGV)", *[""] * 7]
+    calls(tmp_path)
+    assert annotate(manifest, **options)["reason"].equals(result["reason"])
+    assert calls(tmp_path) == []
+
+
+def test_a_hang_that_holds_the_gil_is_blamed_on_its_case(innocents, options, tmp_path):
+    result = annotate(write_notes(tmp_path, b1="hang"), time_limit=1.5, **options)
+    assert result["status"].values.tolist() == ["ok", "failed", *["ok"] * 7]
+    assert "did not finish in 1.5 s" in result["reason"].values[1]
+
+
+def test_a_worker_killed_from_outside_blames_nobody(innocents, options, tmp_path):
+    result = annotate(write_notes(tmp_path, b1="unlucky"), **options)
+    assert set(result["status"].values) == {"ok"}
+    assert calls(tmp_path).count("unlucky") == 2
