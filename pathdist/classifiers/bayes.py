@@ -50,7 +50,7 @@ def gaussian_posterior(
 ) -> Posterior:
     """Return the exact posterior for targets ~ N(f, 1 / noise_precision)."""
     gram = noise_precision * (design.T @ design)
-    covariance, log_determinant = _invert(gram + np.diag(precisions))
+    covariance, log_determinant = invert(gram + np.diag(precisions))
     mean = covariance @ (noise_precision * (targets @ design))
     error = targets - design @ mean
     likelihood = (len(targets) * np.log(noise_precision / (2 * np.pi)) - noise_precision * error @ error) / 2
@@ -77,7 +77,7 @@ def logistic_posterior(design: Floats, targets: Floats, precisions: Floats, star
         curvature, residual = probability * (1 - probability), targets - probability
         scaled = design * np.sqrt(curvature)[:, None]
         gram = scaled.T @ scaled
-        covariance, log_determinant = _invert(gram + np.diag(precisions))
+        covariance, log_determinant = invert(gram + np.diag(precisions))
         gradient = residual @ design - precisions * mean
         step = covariance @ gradient
         if gradient @ step < _NEWTON_TOLERANCE_NATS or not remaining:
@@ -133,7 +133,7 @@ def _prune(fit: Posterior, projection: Floats, nonnegative: bool) -> tuple[NDArr
     kept, precisions, settled = np.arange(len(fit.mean)), fit.precisions, False
     rounds = _PRECISION_ROUNDS
     while True:
-        covariance, _ = _invert(fit.gram[np.ix_(kept, kept)] + np.diag(precisions))
+        covariance, _ = invert(fit.gram[np.ix_(kept, kept)] + np.diag(precisions))
         mean = covariance @ projection[kept]
         negative = nonnegative and len(kept) > 1 and mean.min() < 0
         if (settled or rounds <= 0) and not negative:
@@ -154,7 +154,7 @@ def _close(precisions: Floats, previous: Floats) -> bool:
     return bool(np.abs(np.log(precisions / previous)).max() < _LOG_PRECISION_TOLERANCE)
 
 
-def _invert(matrix: Floats) -> tuple[Floats, float]:
+def invert(matrix: Floats) -> tuple[Floats, float]:
     """Return the inverse and log determinant of a positive definite matrix."""
     # Scaled to a unit diagonal, as bases of a polynomial kernel differ in size by orders of magnitude.
     scale = np.diag(matrix) ** -0.5

@@ -118,8 +118,8 @@ def is_available(syntax: str) -> bool:
 
 
 def _decode_frame(source: bytes, runner: DecodeRunner) -> bytes:
-    # libjpeg fills in the rest of a stream that was cut short, and does not fail.
-    if runner.transfer_syntax in uid.JPEGTransferSyntaxes and _END_OF_IMAGE not in source:
+    # libjpeg fills in the rest of a stream that was cut short, and CharLS takes seconds to fail.
+    if _CODECS[runner.transfer_syntax] != "jpeg2k_decode" and _END_OF_IMAGE not in source:
         raise EOFError
     frame = getattr(imagecodecs, _CODECS[runner.transfer_syntax])(source)
     if frame.shape != (runner.rows, runner.columns):

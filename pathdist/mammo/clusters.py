@@ -1,0 +1,59 @@
+"""Kallergi's clusters: three or more calcifications, each linked to a near neighbour."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pathdist.mammo._linking import founders_of
+from pathdist.mammo.marks import MATCH_MM, Floats, Marks, Spots, distances
+
+TRUTH_LINK_MM = 4.0
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """The clusters of one image, best first."""
+
+    xy_mm: Floats
+    """(clusters, 2): the middle of each one's bounding box."""
+    radius_mm: Floats
+    """(clusters,): of a circle that holds every member with a margin."""
+    calcifications: NDArray[np.intp]
+    scores: Floats
+    """(clusters,): the highest threshold at which some part of it is still a cluster."""
+    cluster_of_spot: NDArray[np.intp]
+    """(spots,): -1 for a spot that is in none."""
+
+
+def find_clusters(spots: Spots, threshold: float, link_mm: float) -> Clusters:
+    """Group the spots that score at least ``threshold``, linking those under ``link_mm`` apart."""
+    xy_mm = spots.xy_mm[spots.scores >= threshold]
+    cluster_of_spot = np.full(len(spots.scores), -1, np.intp)
+    cluster_of_spot[: len(xy_mm)], founders = _link(xy_mm, link_mm)
+    members = [spots.xy_mm[cluster_of_spot == cluster] for cluster in range(len(founders))]
+    centres = np.array([(xy.min(axis=0) + xy.max(axis=0)) / 2 for xy in members]).reshape(-1, 2)
+    radii = [
+        distances(xy, centre[None]).max() + MATCH_MM for xy, centre in zip(members, centres, strict=True)
+    ]
+    sizes = np.array([len(xy) for xy in members], np.intp)
+    return Clusters(centres, np.array(radii, np.float64), sizes, spots.scores[founders], cluster_of_spot)
+
+
+def true_clusters(marks: Marks) -> NDArray[np.intp]:
+    """Return each mark's true cluster, or -1 for a lone calcification. Each circle is a cluster.
+
+    Three marks linked at under 4 mm always fit Kallergi's square centimetre, so that needs no test here.
+    """
+    cluster_of_mark = np.empty(len(marks.xy_mm), np.intp)
+    cluster_of_mark[~marks.circled], founders = _link(marks.xy_mm[~marks.circled], TRUTH_LINK_MM)
+    cluster_of_mark[marks.circled] = len(founders) + np.arange(marks.circled.sum())
+    return cluster_of_mark
+
+
+def _link(xy_mm: Floats, link_mm: float) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Return each point's cluster or -1, and the point with which each cluster came to be."""
+    founder = founders_of(np.ascontiguousarray(xy_mm, np.float64), float(link_mm))
+    clustered = founder < len(xy_mm)
+    founders = np.unique(founder[clustered])
+    return np.where(clustered, np.searchsorted(founders, founder), -1), founders

@@ -1,0 +1,135 @@
+"""Free-response ROC: a sweep of the threshold for each image, then curves over any weighting of images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pathdist.mammo import _linking
+from pathdist.mammo.clusters import true_clusters
+from pathdist.mammo.marks import Floats, Marks, Spots
+
+CROP_MM = 40.0
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What one image, or one crop of it, adds to a FROC curve at every threshold."""
+
+    hits: Floats
+    """(truths,): the highest threshold at which each is found; -inf if it never is."""
+    false_positives: Floats
+    """The thresholds at which the count rises by one, falling."""
+    complete: bool
+    """Whether the image counts towards the false-positive rate."""
+
+
+def sweep_clusters(spots: Spots, marks: Marks, link_mm: float, *, strict: bool = False) -> Sweep:
+    """Score the clusters of a whole image.
+
+    A detected cluster hits a true one if it holds three of its matches within a 10 mm square. It is a
+    false positive if it holds no match (with ``strict``, under three). Clusters merge as the threshold
+    falls, so the count is the highest reached so far. A cluster with 50 unmatched spots is a flood: it
+    hits nothing, and counts as a false positive for every 50.
+    """
+    cluster_of_mark = true_clusters(marks)
+    return _sweep(spots, marks, cluster_of_mark, link_mm, strict)
+
+
+def sweep_crops(
+    spots: Spots, marks: Marks, link_mm: float, size_mm: ArrayLike, *, strict: bool = False
+) -> list[Sweep]:
+    """Score a 40 mm square round each true cluster, moved to lie within the image's (width, height)."""
+    cluster_of_mark = true_clusters(marks)
+    sweeps = []
+    for cluster in range(cluster_of_mark.max(initial=-1) + 1):
+        own = cluster_of_mark == cluster
+        corner = np.minimum(marks.xy_mm[own].mean(axis=0) - CROP_MM / 2, np.asarray(size_mm) - CROP_MM)
+        offset = spots.xy_mm - np.maximum(corner, 0)
+        inside = ((offset >= 0) & (offset < CROP_MM)).all(axis=1)
+        sweeps.append(_sweep(spots.where(inside), marks, np.where(own, 0, -1), link_mm, strict))
+    return sweeps
+
+
+def sweep_calcifications(spots: Spots, marks: Marks) -> Sweep:
+    """Score single calcifications: matched point marks against unmatched spots outside every circle."""
+    mark_of_spot = match(spots, marks)
+    hits = np.full(len(marks.xy_mm), -np.inf)
+    hits[mark_of_spot[mark_of_spot >= 0]] = spots.scores[mark_of_spot >= 0]
+    return Sweep(hits[~marks.circled], spots.scores[(mark_of_spot < 0) & marks.complete], marks.complete)
+
+
+def match(spots: Spots, marks: Marks) -> NDArray[np.intp]:
+    """Return the mark that each spot matches, or -1: a point's best spot, and every spot in a circle."""
+    owners = marks.owners(spots.xy_mm)
+    matched = np.isin(owners, np.flatnonzero(marks.circled))
+    matched[np.unique(owners, return_index=True)[1]] = True
+    return np.where(matched, owners, -1)
+
+
+def sensitivity_at(sweeps: Sequence[Sweep], rates: ArrayLike, weights: ArrayLike | None = None) -> Floats:
+    """Return (replicates, rates): the best sensitivity with at most that many false positives an image.
+
+    ``weights`` is (replicates, sweeps), how often each sweep was drawn; the default is one row of ones.
+    The curve is a step function. A replicate with no truth or no complete image is NaN.
+
+    >>> sweeps = [Sweep(np.array([3.0, 1.0]), np.array([2.0]), True), Sweep(np.array([]), np.array([]), True)]
+    >>> sensitivity_at(sweeps, [0.25, 0.5])
+    array([[0.5, 1. ]])
+    """
+    weights = np.ones((1, len(sweeps))) if weights is None else np.asarray(weights, np.float64)
+    rates = np.asarray(rates, np.float64)
+    # Sensitivity changes only where a truth is hit, so no other threshold matters.
+    thresholds = np.unique(np.concatenate([[np.inf], *(sweep.hits for sweep in sweeps)]))[::-1]
+    thresholds = thresholds[thresholds > -np.inf]
+    shape = len(sweeps), len(thresholds)
+    found = np.reshape([_at_least(np.sort(sweep.hits)[::-1], thresholds) for sweep in sweeps], shape)
+    wrong = np.reshape([_at_least(sweep.false_positives, thresholds) for sweep in sweeps], shape)
+    found, wrong = weights @ found, weights @ wrong
+    truths = weights @ np.array([len(sweep.hits) for sweep in sweeps])
+    images = weights @ np.array([sweep.complete for sweep in sweeps])
+    sensitivity = np.full((len(weights), len(rates)), np.nan)
+    for row in np.flatnonzero((truths > 0) & (images > 0)):
+        lowest = np.searchsorted(wrong[row] / images[row], rates, side="right") - 1
+        sensitivity[row] = found[row, lowest] / truths[row]
+    return sensitivity
+
+
+def outcome_at(sweeps: Sequence[Sweep], threshold: float, weights: ArrayLike | None = None) -> Floats:
+    """Return (replicates, 2): the sensitivity and the false positives an image at one threshold."""
+    weights = np.ones((1, len(sweeps))) if weights is None else np.asarray(weights, np.float64)
+    counts = [
+        [(one.hits >= threshold).sum(), (one.false_positives >= threshold).sum(), len(one.hits), one.complete]
+        for one in sweeps
+    ]
+    totals = weights @ np.reshape(counts, (-1, 4))
+    return totals[:, :2] / np.where(totals[:, 2:] > 0, totals[:, 2:], np.nan)
+
+
+def threshold_for(sweeps: Sequence[Sweep], rate: float, lowest: float) -> float:
+    """Return the lowest threshold, down to ``lowest``, with at most ``rate`` false positives an image."""
+    steps = np.sort(np.concatenate([sweep.false_positives for sweep in sweeps]))[::-1]
+    allowed = int(rate * sum(sweep.complete for sweep in sweeps))
+    return float(np.nextafter(steps[allowed], np.inf)) if allowed < len(steps) else lowest
+
+
+def _sweep(
+    spots: Spots, marks: Marks, cluster_of_mark: NDArray[np.intp], link_mm: float, strict: bool
+) -> Sweep:
+    mark_of_spot = match(spots, marks)
+    hits, counts = _linking.sweep(
+        np.ascontiguousarray(spots.xy_mm),
+        np.ascontiguousarray(spots.scores),
+        mark_of_spot >= 0,
+        np.append(cluster_of_mark, -1)[mark_of_spot],
+        cluster_of_mark.max(initial=-1) + 1,
+        float(link_mm),
+        _linking.MEMBERS if strict else 1,
+    )
+    rises = np.diff(np.maximum.accumulate(counts), prepend=0) * marks.complete
+    return Sweep(hits, np.repeat(spots.scores, rises), marks.complete)
+
+
+def _at_least(falling: Floats, thresholds: Floats) -> NDArray[np.intp]:
+    return np.searchsorted(-falling, -thresholds, side="right")

@@ -1,0 +1,83 @@
+"""Positions on a mammogram: the reader's marks and a detector's spots.
+
+Positions are (x, y) in mm from the image's top-left corner, so pixel (0, 0) is centred half a pixel in.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+
+MATCH_MM = 0.5
+
+
+@dataclass(frozen=True)
+class Marks:
+    """The truth of one image."""
+
+    xy_mm: Floats
+    """(marks, 2)."""
+    radius_mm: Floats
+    """(marks,): zero for one calcification, above zero for a circled cluster."""
+    complete: bool = True
+    """Whether every calcification is marked, so that the rest of the image counts as normal."""
+
+    @property
+    def circled(self) -> NDArray[np.bool_]:
+        return self.radius_mm > 0
+
+    def owners(self, xy_mm: Floats, margin_mm: float = 0.0) -> NDArray[np.intp]:
+        """Return for each position the nearest mark that reaches it, or -1."""
+        if not len(self.xy_mm):
+            return np.full(len(xy_mm), -1, np.intp)
+        distance = distances(xy_mm, self.xy_mm)
+        reached = distance <= np.maximum(self.radius_mm, MATCH_MM) + margin_mm
+        return np.where(reached.any(axis=1), np.where(reached, distance, np.inf).argmin(axis=1), -1)
+
+
+@dataclass(frozen=True)
+class Spots:
+    """Possible calcifications, best first. Those at or above a threshold are the detections."""
+
+    xy_mm: Floats
+    """(spots, 2)."""
+    scores: Floats
+    """(spots,), falling."""
+
+    @classmethod
+    def ranked(cls, xy_mm: ArrayLike, scores: ArrayLike) -> "Spots":
+        """Sort by score, and ties by position, so that the order of the input does not matter."""
+        xy_mm, scores = np.asarray(xy_mm, np.float64).reshape(-1, 2), np.asarray(scores, np.float64)
+        order = np.lexsort((*xy_mm.T, -scores))
+        return cls(xy_mm[order], scores[order])
+
+    def where(self, kept: NDArray[np.bool_]) -> "Spots":
+        return Spots(self.xy_mm[kept], self.scores[kept])
+
+
+def distances(first: Floats, second: Floats) -> Floats:
+    """Return (first, second) distances between two lists of positions."""
+    return np.sqrt((first[:, None, 0] - second[:, 0]) ** 2 + (first[:, None, 1] - second[:, 1]) ** 2)
+
+
+def near_pairs(xy: NDArray, reach: float) -> NDArray[np.intp]:
+    """Return (pairs, 2): the indices, lower first, of every two positions within ``reach``."""
+    order = np.argsort(xy[:, 1], kind="stable")
+    x, y = xy[order].T
+    later = np.searchsorted(y, y + reach, side="right") - np.arange(len(y)) - 1
+    first = np.repeat(np.arange(len(y)), later)
+    second = first + 1 + np.arange(len(first)) - np.repeat(np.cumsum(later) - later, later)
+    near = np.hypot(x[first] - x[second], y[first] - y[second]) <= reach
+    return np.sort(order[np.column_stack([first[near], second[near]])], axis=1)
+
+
+def pixels_to_mm(xy: ArrayLike, pixel_mm: ArrayLike) -> Floats:
+    """Convert (..., 2) pixel indices (x, y), given a pixel's (width, height)."""
+    return (np.asarray(xy, np.float64) + 0.5) * np.asarray(pixel_mm)
+
+
+def mm_to_pixels(xy_mm: ArrayLike, pixel_mm: ArrayLike) -> Floats:
+    """Invert ``pixels_to_mm``."""
+    return np.asarray(xy_mm, np.float64) / np.asarray(pixel_mm) - 0.5
