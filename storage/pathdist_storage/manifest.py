@@ -4,15 +4,17 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from pathdist.errors import RefusedError
 from pathdist_storage import locations, tables
 from pathdist_storage.locations import StrPath
+from pathdist_storage.paths import PathResolver
 from pathdist_storage.sources import Source
 from pathdist_storage.tables import Row, Table
 
-_ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
+_ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 _UNREAD = Source("", (), problem="the file has not been read")
 
 
@@ -77,8 +79,12 @@ class Manifest:
         self.table.check()
 
     def locate(self, cell: str) -> str:
-        """Return the location of a path written in the manifest."""
-        return locations.locate(cell.replace("\\", "/"), self.location.rpartition("/")[0] or "/")
+        """Return the location of a path written in the manifest, or raise `RefusedError`."""
+        return self._paths.locate(cell)
+
+    @cached_property
+    def _paths(self) -> PathResolver:
+        return PathResolver(self.location.rpartition("/")[0] or "/")
 
     def mask_files(self, case: Case) -> tuple[str, ...]:
         return self.layout.files_of(self.locate(case.row["mask"]))
@@ -137,7 +143,14 @@ def _read_manifest(
                 table.problem(row, f"{column} is empty")
         if _ROUNDED_BY_A_SPREADSHEET.fullmatch(row["patient"]):
             table.problem(row, f"patient {row['patient']!r} has lost digits; save the column as text")
-        for case in _cases_of_row(manifest, row) if row["image"] else ():
+        try:
+            cases = _cases_of_row(manifest, row) if row["image"] else []
+            if row["mask"]:
+                manifest.locate(row["mask"])
+        except RefusedError as error:
+            table.problem(row, str(error))
+            continue
+        for case in cases:
             identity = os.path.normpath(manifest.locate(case.image)), row["series"]
             if (first := first_row.setdefault(identity, row.number)) != row.number:
                 table.problem(row, f"{case.image!r} is already in row {first}")
