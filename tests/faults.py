@@ -33,7 +33,7 @@ class Trials:
             self.clean[verb] = self._outcome(verb, folder / f"clean-{verb}")
 
     def run(self, verb, fault, seed):
-        """Raise AssertionError if a promise is broken. Return whether the fault hit the run before its end."""
+        """Raise AssertionError if a promise is broken. Return whether the fault struck before the end."""
         rng = np.random.default_rng(seed)
         place = self.folder / f"trial-{seed}"
         place.mkdir()

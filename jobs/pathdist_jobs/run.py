@@ -127,11 +127,10 @@ class Run:
         """Run a stage on the cluster, for the items that the store lacks: see `Runner.map`."""
         return self._runner().map(stage, items, **common)
 
-    def share(self, value: Any, *, made_from: Iterable[Result] | None = None) -> Shared:
+    def share(self, value: Any, *, made_from: Iterable[Result | Source] | None = None) -> Shared:
         """Pass a large value to tasks. It is erased with any patient of ``made_from``: by default, all."""
-        parents: Iterable[Result | Source] = made_from or [case.source for case in self._cases]
-        digests = [parent.digest for parent in parents if parent.digest]
-        return self._runner().share("shared", fingerprint(value), lambda: value, digests)
+        parents = [case.source for case in self._cases] if made_from is None else list(made_from)
+        return self._runner().share("shared", fingerprint(value), lambda: value, parents)
 
     def share_model(self, model: Model) -> Shared:
         """Pass ``model.fitted`` to tasks, so that workers need not see the model's folder."""

@@ -20,12 +20,13 @@ COMPRESSOR = ZstdCodec(level=1, checksum=True)
 
 
 class Entry(NamedTuple):
-    """A unit's line in its part's index. ``parents`` are the inputs and units that it was made from."""
+    """A unit's line in its part's index, with the digests of the files and units that it was made from."""
 
     unit: str
     status: str
-    reason: str
-    parents: Sequence[str]
+    reason: str = ""
+    inputs: Sequence[str] = ()
+    parents: Sequence[str] = ()
 
 
 Packed = tuple[Entry, dict[str, NDArray[Any]]]

@@ -190,6 +190,7 @@ class Shared(Keyed):
     digest: str
     store: Store
     part: str
+    is_model: bool = False
 
     def load(self) -> Any:
         """Return the value, which the caller must not change."""

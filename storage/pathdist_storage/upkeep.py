@@ -58,7 +58,6 @@ def prune(store: Store, *, keep_days: float, apply: bool) -> dict[str, Pruning]:
     # Parts first: a run records its units before it commits them, so any part seen here has its record.
     index, sizes = store.index(), store.sizes()
     wanted, old_records = units_in_use(store, keep_days)
-    wanted -= tombstones.digests
     by_recipe = defaultdict(list)
     for key in index.keys() & sizes.keys():
         by_recipe[key.rpartition("/")[0]].append(key)

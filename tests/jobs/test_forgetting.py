@@ -67,6 +67,14 @@ def test_a_run_under_way_keeps_nothing_of_a_patient_forgotten_meanwhile(options,
     assert mentions(tmp_path / "out", "id-z", "z1") == []
 
 
+def test_forget_reaches_results_whose_link_to_the_image_was_lost(options, tmp_path):
+    manifest = write_notes(tmp_path, z1="secret")
+    annotate(manifest, **options)
+    next(options["store"].glob("measure/*/*.zip")).unlink()
+    assert forget(manifest, "id-z", store=options["store"])["units"] == 1
+    assert Store.open(options["store"]).index() == {}
+
+
 def test_a_mistyped_id_is_refused(options, tmp_path):
     manifest = write_notes(tmp_path, a1="kept")
     annotate(manifest, **options)

@@ -135,14 +135,10 @@ def test_a_forgotten_patient_leaves_no_trace(cohort, options):
     files = {digest_of((cohort.folder / name).read_bytes()) for name in rest}
     entries = {entry.unit: entry for part in Store.open(options["store"]).index().values() for entry in part}
 
-    def images_behind(unit):
-        return (
-            {unit} & files if unit not in entries else set().union(*map(images_behind, entries[unit].parents))
-        )
-
-    assert entries and all(images_behind(unit) for unit in entries)
-    digests = {digest_of((cohort.folder / image).read_bytes()) for image in theirs}
-    assert digests.isdisjoint(parent for entry in entries.values() for parent in entry.parents)
+    assert entries and all(entry.inputs or entry.parents for entry in entries.values())
+    assert all(
+        files >= set(entry.inputs) and entries.keys() >= set(entry.parents) for entry in entries.values()
+    )
 
     assert annotate(cohort, options).attrs["summary"]["forgotten"] == len(theirs)
     words = [patient, *theirs]

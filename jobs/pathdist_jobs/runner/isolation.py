@@ -18,7 +18,6 @@ from pathdist.errors import PathdistError, RunFailedError
 from pathdist_jobs.runner import process
 from pathdist_jobs.runner.stage import Batch, Receipt
 from pathdist_jobs.runner.tasks import run_batch
-from pathdist_storage.locations import private_files
 from pathdist_storage.parts import Entry
 
 MAX_UNEXPLAINED_DEATHS = 3
@@ -29,8 +28,8 @@ _RECEIPT = b"\0"
 def run_isolated(pickled: bytes) -> Receipt:
     """The Dask task for a batch whose worker died."""
     try:
-        with private_files():
-            return _isolate(pickle.loads(pickled))
+        process.prepare()
+        return _isolate(pickle.loads(pickled))
     except PathdistError as error:
         return Receipt(error=error)
     except Exception as error:
@@ -69,8 +68,8 @@ def _isolate(batch: Batch) -> Receipt:
 
 def _blame(batch: Batch, digest: str, status: int, elapsed_s: float) -> tuple[Entry, str]:
     if -status in CRASHES:
-        parents = next(unit.parents for unit in batch.units if unit.digest == digest)
-        entry = Entry(digest, "failed", f"it crashes its reader ({signal.Signals(-status).name})", parents)
+        unit = next(unit for unit in batch.units if unit.digest == digest)
+        entry = unit.entry("failed", f"it crashes its reader ({signal.Signals(-status).name})")
         return entry, batch.store.commit(batch.folder, batch.stage.variables, [(entry, {})])
     # A slow share or a full machine may be the cause of these, so they are not remembered.
     if status == -signal.SIGKILL:
@@ -79,7 +78,7 @@ def _blame(batch: Batch, digest: str, status: int, elapsed_s: float) -> tuple[En
         reason = f"it did not finish in {batch.limit_s:g} s; --time-limit allows longer"
     else:
         reason = f"it ended its process with status {status}"
-    return Entry(digest, "failed", reason, ()), ""
+    return Entry(digest, "failed", reason), ""
 
 
 def _main() -> None:

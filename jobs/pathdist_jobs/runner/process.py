@@ -37,8 +37,9 @@ def dask_setup(worker: object = None) -> None:
 
 
 @functools.cache
-def hold_to_one_thread() -> None:
-    """Limit the libraries loaded so far, and those to come: results must not depend on a thread count."""
+def prepare() -> None:
+    """Keep new files from other users, and hold libraries to one thread, so that results cannot vary."""
+    os.umask(os.umask(0o077) | 0o007)
     os.environ.update(ONE_THREAD)
     threadpoolctl.threadpool_limits(1)
     if "cv2" in sys.modules:

@@ -15,6 +15,7 @@ from pathdist_jobs.runner.cluster import Cluster
 from pathdist_jobs.runner.dispatch import dispatch
 from pathdist_jobs.runner.stage import Batch, Stage, Unit
 from pathdist_storage.digests import Keyed, canonical_json, digest_of, fingerprint
+from pathdist_storage.erasure import MODEL_STAGE
 from pathdist_storage.parts import Entry
 from pathdist_storage.schema import Variable
 from pathdist_storage.sources import Source
@@ -69,8 +70,8 @@ class Runner:
             earlier = [reference for reference in references if isinstance(reference, Result)]
             plans.append((digest, blocker := _blocker(references), any(result.fresh for result in earlier)))
             if not blocker and digest not in known:
-                parents = list(dict.fromkeys(reference.digest for reference in references + upstream))
-                missing[digest] = (earlier[0].part if earlier else ""), Unit(digest, parents, item)
+                unit = Unit(digest, item, *_lineage(references + upstream))
+                missing[digest] = (earlier[0].part if earlier else ""), unit
                 sources += [reference for reference in references if isinstance(reference, Source)]
         self.usage.add(folder, (digest for digest, blocker, _ in plans if not blocker))
         if missing:
@@ -91,19 +92,20 @@ class Runner:
         self.seconds[stage.name] += time.perf_counter() - started
         return results
 
-    def share(self, name: str, digest: str, make: Callable[[], Any], parents: Iterable[str]) -> Shared:
+    def share(self, name: str, digest: str, make: Callable[[], Any], made_from: Sequence[Keyed]) -> Shared:
         """Put ``make()`` in the store under ``digest``, unless it is there."""
         recipe = json.dumps({"store": VERSION, "stage": name})
         folder = f"{name}/{digest_of(recipe)}"
-        lineage = sorted(set(parents))
-        unit = fingerprint([folder, digest, lineage])
-        self.usage.add(folder, [unit])
-        if found := self._known(folder).get(unit):
-            return Shared(unit, self.store, found[1])
-        self.usage.save()
-        self.store.put(f"{folder}/{RECIPE_FILE}", recipe.encode())
-        packed = Entry(unit, "ok", "", lineage), {"value": SHARED["value"].pack("value", make())}
-        return Shared(unit, self.store, self.store.commit(folder, SHARED, [packed]))
+        lineage = _lineage(made_from)
+        unit = Unit(fingerprint([folder, digest, lineage]), None, *lineage)
+        self.usage.add(folder, [unit.digest])
+        _, part = self._known(folder).get(unit.digest, (None, ""))
+        if not part:
+            self.usage.save()
+            self.store.put(f"{folder}/{RECIPE_FILE}", recipe.encode())
+            packed = unit.entry("ok"), {"value": SHARED["value"].pack("value", make())}
+            part = self.store.commit(folder, SHARED, [packed])
+        return Shared(unit.digest, self.store, part, is_model=name == MODEL_STAGE)
 
     def drop_damaged(self) -> None:
         """Delete the damaged parts among those that this run uses, so that they are computed again."""
@@ -158,6 +160,16 @@ class Runner:
                 self._computed.update(entry.unit for entry, _ in receipt.outcomes)
                 advance(len(receipt.outcomes))
         return outcomes
+
+
+def _lineage(references: Sequence[Keyed]) -> tuple[list[str], list[str]]:
+    """Return the digests of the files and of the units among ``references``.
+
+    A model is left out: its answers for other patients are theirs, and stay when one of its own withdraws.
+    """
+    inputs = {each.digest for each in references if isinstance(each, Source)}
+    models = {each.digest for each in references if isinstance(each, Shared) and each.is_model}
+    return sorted(inputs - {""}), sorted({each.digest for each in references} - inputs - models - {""})
 
 
 def _blocker(references: Sequence[Keyed]) -> Result | None:

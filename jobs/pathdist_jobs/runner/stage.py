@@ -30,8 +30,12 @@ class Stage:
 
 class Unit(NamedTuple):
     digest: str
-    parents: list[str]
     item: Any
+    inputs: list[str]
+    parents: list[str]
+
+    def entry(self, status: str, reason: str = "") -> Entry:
+        return Entry(self.digest, status, reason, self.inputs, self.parents)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,7 @@ from collections.abc import Callable, Iterator
 from pathdist.errors import CaseError, PathdistError, RunFailedError, SkippedCase
 from pathdist_jobs.runner import process
 from pathdist_jobs.runner.stage import Batch, Receipt, StoreChangedError, Unit
-from pathdist_storage.locations import private_files
-from pathdist_storage.parts import MAX_PART_BYTES, Entry, Packed, packed_bytes
+from pathdist_storage.parts import MAX_PART_BYTES, Packed, packed_bytes
 from pathdist_storage.sources import UnavailableError
 from pathdist_storage.tombstones import Tombstones
 
@@ -30,7 +29,7 @@ def run_task(pickled: bytes) -> Receipt:
         process.check_worker(batch, worker.address)
         if process.identity() == batch.driver:
             return run_batch(batch, watched=False)
-        process.hold_to_one_thread()
+        process.prepare()
         # The watchdog is one timer for the whole process, and it ends the process.
         return run_batch(batch, watched=worker.state.nthreads == 1)
     except PathdistError as error:
@@ -46,7 +45,7 @@ def run_batch(batch: Batch, *, watched: bool, announce: Callable[[str], object] 
     receipt = Receipt()
     waiting: list[Packed] = []
     committed_at = time.monotonic()
-    with warnings.catch_warnings(), private_files():
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # libraries quote header values, such as names, in their warnings
         for unit in batch.units:
             announce(unit.digest)
@@ -70,10 +69,10 @@ def _compute(batch: Batch, unit: Unit, receipt: Receipt) -> Packed | None:
     try:
         record = batch.stage.compute(unit.item, **batch.common)
         arrays = {name: variable.pack(name, record[name]) for name, variable in variables.items()}
-        return Entry(unit.digest, "ok", "", unit.parents), arrays
+        return unit.entry("ok"), arrays
     except CaseError as error:
         status = "skipped" if isinstance(error, SkippedCase) else "failed"
-        return Entry(unit.digest, status, str(error), unit.parents), {}
+        return unit.entry(status, str(error)), {}
     except UnavailableError as error:
         reason = str(error)
     except PathdistError:
@@ -83,7 +82,7 @@ def _compute(batch: Batch, unit: Unit, receipt: Receipt) -> Packed | None:
     except Exception as error:
         reason = f"unexpected {type(error).__name__}: {error}"
         receipt.tracebacks.append(traceback.format_exc())
-    receipt.outcomes.append((Entry(unit.digest, "failed", reason, ()), ""))
+    receipt.outcomes.append((unit.entry("failed", reason), ""))
     return None
 
 
