@@ -29,6 +29,8 @@ class Answer:
     """By finding, for changes.csv. Text changes when it differs; a number, by `Outputs.margin`."""
     found: Sequence[str] = ()
     """The findings that the report lists and filters by."""
+    details: Sequence[str] = ()
+    """Lines that the report shows with the case, such as each finding's figure."""
     doubt: float = 0.0
     """From 0 to 1, how near the closest decision was; the report shows 0.5 and above as uncertain."""
 

@@ -132,9 +132,13 @@ class Run:
         parents = [case.source for case in self._cases] if made_from is None else list(made_from)
         return self._runner().share("shared", fingerprint(value), lambda: value, parents)
 
-    def share_model(self, model: Model) -> Shared:
-        """Pass ``model.fitted`` to tasks, so that workers need not see the model's folder."""
-        return self._runner().share(erasure.MODEL_STAGE, model.digest, lambda: model.fitted, ())
+    def share_model(self, model: Model, part: str | None = None) -> Shared:
+        """Pass ``model.fitted``, or one key of it, to tasks, so that workers need not see its folder."""
+
+        def value() -> Any:
+            return model.fitted[part] if part else model.fitted
+
+        return self._runner().share(erasure.MODEL_STAGE, fingerprint([model.digest, part]), value, ())
 
     @property
     def threads(self) -> int:

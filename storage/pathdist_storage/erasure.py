@@ -22,7 +22,7 @@ def erase(store: Store) -> int:
     for _ in range(MAX_PASSES):  # a prune beside this may copy a unit once more before it sees the tombstones
         buried, index = Tombstones.read(store).digests, store.index()
         doomed = _descendants(buried, [entry for entries in index.values() for entry in entries])
-        erased |= doomed
+        erased.update(doomed)
         holding = [
             key for key, entries in index.items() if not entries or any(e.unit in doomed for e in entries)
         ]
