@@ -29,6 +29,8 @@ class Chart:
     log_x: bool = False
     steps: bool = False
     diagonal: bool = False
+    categories: Sequence[str] = ()
+    """If given, ``x`` indexes these names, and curves are bars side by side, with whiskers."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Shape:
     layer: str
     label: str = ""
     filled: bool = False
+    faint: bool = False
+    """A thin grey line, for what is not a finding."""
 
 
 @dataclass(frozen=True)
@@ -67,9 +71,16 @@ def outline(mask: NDArray[np.bool_]) -> str:
     """Return the path round a (rows, columns) mask, holes included."""
     import cv2
 
-    contours, _ = cv2.findContours(mask.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    polygons = (cv2.approxPolyDP(contour, 0.75, closed=True).ravel().tolist() for contour in contours)
-    return "".join(f"M{' '.join(map(str, polygon))}Z" for polygon in polygons)
+    left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
+    # OpenCV traces pixel centres. On a lattice of half pixels it traces edges, which neighbours then share.
+    halves = np.zeros((2 * height + 1, 2 * width + 1), np.uint8)
+    halves[1::2, 1::2] = mask[top : top + height, left : left + width]
+    filled = cv2.dilate(halves, np.ones((3, 3), np.uint8))
+    contours, _ = cv2.findContours(filled, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    polygons = (
+        (cv2.approxPolyDP(contour, 1.5, closed=True) // 2 + (left, top)).ravel() for contour in contours
+    )
+    return "".join(f"M{' '.join(map(str, polygon.tolist()))}Z" for polygon in polygons)
 
 
 def circle(x: float, y: float, radius: float) -> str:

@@ -3,17 +3,24 @@
 import base64
 import dataclasses
 import json
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain, zip_longest
 from typing import Any
 
 import jinja2
 
+from pathdist.settings import flatten
 from pathdist_jobs.answers import ANSWERED, Answer, Outputs
 from pathdist_jobs.report.charts import lay_out
+from pathdist_jobs.report.content import Picture
 
-PICTURED_CASES = 200
+PICTURED_CASES = 300
+PICTURE_BYTES = 24 * 2**20
 UNCERTAIN_FROM = 0.5
+COLOURS = 16
+_RUN_FIELDS = ("command", "started", "input", "notes", "seed", "settings", "digests", "versions", "stages")
 _DATA_START, _DATA_END = b'<script type="application/json" id="data">', b"</script>"
 
 
@@ -23,7 +30,7 @@ def page_data(
     """Return everything that the page shows. All that concerns one case is in its entry of ``cases``."""
     changed = defaultdict(list)
     for image, _, finding, before, after, cause in changes:
-        changed[image].append(f"{finding}: {before} to {after} ({cause})")
+        changed[image].append(f"{finding}: {_spelt(before)} → {_spelt(after)} ({cause})")
     cases: list[dict[str, Any]] = [
         {
             "image": answer.case.image,
@@ -31,39 +38,84 @@ def page_data(
             "status": answer.status,
             "reason": answer.reason,
             "found": list(answer.found),
+            "details": list(answer.details),
             "uncertain": bool(answer.doubt >= UNCERTAIN_FROM),
             "changes": changed.get(answer.case.image, []),
             "pictures": [],
         }
         for answer in answers
     ]
-    urgency = [(not case["changes"], not a.flag, -a.doubt) for case, a in zip(cases, answers, strict=True)]
-    order = sorted(range(len(cases)), key=lambda row: (answers[row].status != "failed", urgency[row]))
-    pictured = [row for row in order if answers[row].status in ANSWERED][:PICTURED_CASES]
-    for row in sorted(pictured) if outputs.pictures else ():
-        for picture in outputs.pictures(row) if outputs.pictures else ():
-            kind = "png" if picture.data.startswith(b"\x89PNG") else "jpeg"
-            url = f"data:image/{kind};base64,{base64.b64encode(picture.data).decode()}"
-            shapes = [vars(shape) for shape in picture.shapes]
-            cases[row]["pictures"].append(vars(picture) | {"data": url, "shapes": shapes})
-    sections = [dataclasses.asdict(section) for section in outputs.sections]
-    shown = {
-        name: summary[name]
-        for name in ("command", "started", "input", "notes", "settings", "digests", "versions")
+    urgency = [
+        (
+            a.status != "failed",
+            not case["changes"],
+            not a.flag,
+            a.status == "skipped",
+            -a.doubt * case["uncertain"],
+        )
+        for case, a in zip(cases, answers, strict=True)
+    ]
+    order = sorted(range(len(cases)), key=urgency.__getitem__)
+    if outputs.pictures:
+        pictured = _worth_a_picture(answers, order)
+        # Drawn in the input's order, which is the store's; kept in order of worth.
+        drawn = {row: outputs.pictures(row) for row in sorted(pictured)}
+        room = PICTURE_BYTES
+        for row in pictured:
+            room -= sum(len(picture.data) for picture in drawn[row])
+            cases[row]["pictures"] = [_embedded(picture) for picture in drawn[row]] if room >= 0 else []
+    return {
+        "run": {name: summary[name] for name in _RUN_FIELDS},
+        "sections": [dataclasses.asdict(section) for section in outputs.sections],
+        "cases": [cases[row] for row in order],
     }
-    return {"run": shown, "sections": sections, "cases": [cases[row] for row in order]}
 
 
 def render(data: Mapping[str, Any]) -> bytes:
+    # Through JSON first, so that a page made again from its embedded data is the same page.
     text = json.dumps(data, separators=(",", ":"), default=lambda array: array.tolist())
     data = json.loads(text, parse_constant=lambda _: None)
     embedded = json.dumps(data, separators=(",", ":"), ensure_ascii=False).replace("<", "\\u003c")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    page = environment.get_template("report.html").render(**data, embedded=embedded, lay_out=lay_out)
+    environment.globals.update(
+        lay_out=lay_out, flatten=flatten, split_interval=_split_interval, colours=COLOURS
+    )
+    page = environment.get_template("report.html").render(**data, embedded=embedded)
     return page.encode(errors="backslashreplace")
 
 
 def embedded_data(page: bytes) -> dict[str, Any]:
     return json.loads(page.partition(_DATA_START)[2].partition(_DATA_END)[0])
+
+
+def _worth_a_picture(answers: Sequence[Answer], order: Sequence[int]) -> list[int]:
+    """The most urgent cases, two for each clear example; the findings take turns to give the examples."""
+    urgent = [row for row in order if answers[row].status in ANSWERED]
+    clearest = defaultdict(list)
+    for row in sorted(urgent, key=lambda row: (bool(answers[row].flag), answers[row].doubt)):
+        for finding in answers[row].found:
+            clearest[finding].append(row)
+    turns = zip_longest(*(rows[:PICTURED_CASES] for rows in clearest.values()))
+    examples = dict.fromkeys(row for row in chain(*turns) if row is not None)
+    mixed = chain(*zip_longest(urgent[::2], urgent[1::2], examples))
+    return list(dict.fromkeys(row for row in mixed if row is not None))[:PICTURED_CASES]
+
+
+def _embedded(picture: Picture) -> dict[str, Any]:
+    kind = "png" if picture.data.startswith(b"\x89PNG") else "jpeg"
+    url = f"data:image/{kind};base64,{base64.b64encode(picture.data).decode()}"
+    return vars(picture) | {"data": url, "shapes": [vars(shape) for shape in picture.shapes]}
+
+
+def _split_interval(cell: object) -> tuple[object, str]:
+    """Part a figure from its interval, which then takes a line of its own."""
+    found = re.fullmatch(r"(\S+) (\(\S+ to \S+\))", str(cell))
+    return (found[1], found[2]) if found else (cell, "")
+
+
+def _spelt(decision: object) -> str:
+    if isinstance(decision, float):
+        return f"{decision:.6g}"
+    return "none" if decision in (None, "") else str(decision)
