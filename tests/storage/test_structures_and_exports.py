@@ -215,6 +215,15 @@ def test_sr_gives_each_circle_and_its_measurements():
     assert groups[0].roi.ContentSequence[0].referenced_sop_instance_uid == "1.2.840.99.3.1"
 
 
+def test_the_same_answer_is_the_same_bytes():
+    files = series(LABELS.shape, AXIAL)
+    assert (
+        len({labels_seg(order, LABELS, FLIP @ AXIAL, NAMES, model="m") for order in (files, files[::-1])})
+        == 1
+    )
+    assert len({clusters_sr(MAMMOGRAM, CLUSTERS, spacing_mm=0.1, model="m") for _ in range(2)}) == 1
+
+
 def test_uids_follow_the_content():
     first, again, other = (
         pydicom.dcmread(

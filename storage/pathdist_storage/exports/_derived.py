@@ -9,13 +9,14 @@ from typing import Any
 from pydicom import Dataset
 from pydicom.uid import generate_uid
 
-from pathdist.errors import CaseError
+from pathdist.errors import CaseError, SkippedCase
 from pathdist_storage import dicom
 
 MANUFACTURER = "pathdist"
 SOFTWARE_VERSION = version("pathdist")
 NOTICE = "research use only"
 
+_NO_DATE = "19000101"
 _UTF_8 = "ISO_IR 192"
 _IDENTIFIERS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
 # The standard lets these be empty. De-identifiers remove them, and highdicom needs them to be there.
@@ -27,6 +28,8 @@ _MAY_BE_EMPTY = (
 
 def source_header(data: bytes) -> Dataset:
     """Return the header of an image that an export can refer to."""
+    if not dicom.is_dicom(data):
+        raise SkippedCase("a DICOM export refers to its source images, and these are not DICOM")
     header = dicom.read_dataset(data, header_only=True)
     with dicom.parsing():
         if missing := [name for name in _IDENTIFIERS if not header.get(name)]:
@@ -75,7 +78,19 @@ def exporting() -> Iterator[None]:
         ) from None
 
 
-def encoded(dataset: Dataset) -> bytes:
+def encoded(dataset: Dataset, source: Dataset) -> bytes:
+    """One UID must name one content, so the source's date stands for the clock's, and nothing is random."""
+    dataset.ContentDate = source.get("ContentDate") or source.StudyDate or _NO_DATE
+    dataset.ContentTime = source.get("ContentTime") or source.StudyTime or "000000"
+    for name in ("InstanceCreationDate", "InstanceCreationTime", "SeriesDate", "SeriesTime"):
+        dataset.pop(name, None)
+    for item in (
+        *dataset.get("DimensionOrganizationSequence", ()),
+        *dataset.get("DimensionIndexSequence", ()),
+    ):
+        item.DimensionOrganizationUID = uid(dataset.SOPInstanceUID, "dimensions")
+    for item in dataset.get("ContributingEquipmentSequence", ()):
+        item.pop("ContributionDateTime", None)
     buffer = io.BytesIO()
     dataset.save_as(buffer, enforce_file_format=True)
     return buffer.getvalue()

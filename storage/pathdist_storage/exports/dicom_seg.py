@@ -67,17 +67,16 @@ def labels_seg(
             for number, name in enumerate(names.values(), 1)
         ]
         identity = _derived.identity(content, "organs", _SERIES_NUMBER)
-        return _derived.encoded(
-            hd.seg.Segmentation(
-                images,
-                frames,
-                "BINARY",
-                segments,
-                content_label="PATHDIST",
-                omit_empty_frames=bool(frames.any()),
-                **identity,
-            )
+        seg = hd.seg.Segmentation(
+            images,
+            frames,
+            "BINARY",
+            segments,
+            content_label="PATHDIST",
+            omit_empty_frames=bool(frames.any()),
+            **identity,
         )
+        return _derived.encoded(seg, images[0])
 
 
 def _planes(image: Dataset) -> list[NDArray[np.float64]]:

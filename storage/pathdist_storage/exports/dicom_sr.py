@@ -80,4 +80,4 @@ def clusters_sr(source: bytes, clusters: Sequence[Cluster], *, spacing_mm: float
         document = hd.sr.ComprehensiveSR([image], report, is_complete=True, **identity)
         scheme = hd.coding_schemes.CodingSchemeIdentificationItem(_SCORE.scheme_designator, name="pathdist")
         document.CodingSchemeIdentificationSequence = [scheme]
-        return _derived.encoded(document)
+        return _derived.encoded(document, image)
