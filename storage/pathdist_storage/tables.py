@@ -215,11 +215,10 @@ def _records(table: Table, text: str) -> Iterator[list[str]]:
 
 
 def _sheets(path: Path, data: bytes) -> dict[str, workbooks.Sheet]:
-    read = workbooks.read_xls_or_ods if path.suffix.lower() in (".xls", ".ods") else workbooks.read_xlsx
     try:
-        return read(data)
+        return workbooks.read_sheets(data)
     except Exception:  # the zip, XML and workbook layers each have errors of their own
-        raise RefusedError(f"{path}: the workbook is damaged or has a password; save it again") from None
+        raise RefusedError(f"{path}: not an Excel workbook, or damaged or locked; save it as .xlsx") from None
 
 
 def _headers(

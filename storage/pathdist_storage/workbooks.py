@@ -8,16 +8,21 @@ from collections.abc import Iterable
 
 Sheet = list[list[str]]
 
+_XLSX_START, _XLS_START = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _EXACT_IN_EXCEL = 1e15
 _PADDED = re.compile(r"0{2,}")
 
 
 def is_workbook(data: bytes) -> bool:
     """Tell by content: hospital systems also export plain text under the name ``.xls``."""
-    return data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
+    return data.startswith((_XLSX_START, _XLS_START))
 
 
-def read_xlsx(data: bytes) -> dict[str, Sheet]:
+def read_sheets(data: bytes) -> dict[str, Sheet]:
+    return _xls(data) if data.startswith(_XLS_START) else _xlsx(data)
+
+
+def _xlsx(data: bytes) -> dict[str, Sheet]:
     """Read with openpyxl, which keeps an id's ``0000`` format and tells ``#N/A`` from an empty cell."""
     import openpyxl
 
@@ -37,8 +42,7 @@ def read_xlsx(data: bytes) -> dict[str, Sheet]:
     return sheets
 
 
-def read_xls_or_ods(data: bytes) -> dict[str, Sheet]:
-    """Read the formats that openpyxl does not."""
+def _xls(data: bytes) -> dict[str, Sheet]:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
