@@ -2,6 +2,8 @@ from .multilabel import TERM_METRICS as TERM_METRICS
 from .multilabel import calibration_sums as calibration_sums
 from .multilabel import mean_defined as mean_defined
 from .multilabel import score_terms as score_terms
+from .segmentation import MASK_METRICS as MASK_METRICS
+from .segmentation import score_mask as score_mask
 from .splits import bootstrap_weights as bootstrap_weights
 from .splits import patient_folds as patient_folds
 from .splits import patient_holdouts as patient_holdouts

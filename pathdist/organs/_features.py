@@ -1,0 +1,73 @@
+"""Kernels that read features from a stack of smoothed channels.
+
+A probe is 8 integers: a channel and a (z, y, x) offset, then the same for a second value to subtract,
+whose channel is -1 if there is none. Beyond the stack's edge, the edge continues.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pathdist._numba import kernel
+
+
+@kernel()
+def _place(shape: tuple[int, ...], channel: int, z: int, y: int, x: int) -> np.uint64:
+    _, depth, rows, columns = shape
+    z, y, x = min(max(z, 0), depth - 1), min(max(y, 0), rows - 1), min(max(x, 0), columns - 1)
+    return np.uint64(((max(channel, 0) * depth + z) * rows + y) * columns + x)
+
+
+@kernel()
+def read_probes(
+    stack: NDArray[np.int16], probes: NDArray[np.int32], points: NDArray[np.int32]
+) -> NDArray[np.int16]:
+    """Return the (probes, points) features."""
+    flat, shape = stack.reshape(-1), stack.shape
+    values = np.empty((len(probes), len(points)), np.int16)
+    for p in range(len(probes)):
+        a, az, ay, ax = probes[p, 0], probes[p, 1], probes[p, 2], probes[p, 3]
+        b, bz, by, bx = probes[p, 4], probes[p, 5], probes[p, 6], probes[p, 7]
+        for i in range(len(points)):
+            z, y, x = points[i, 0], points[i, 1], points[i, 2]
+            value = flat[_place(shape, a, z + az, y + ay, x + ax)]
+            if b >= 0:
+                value -= flat[_place(shape, b, z + bz, y + by, x + bx)]
+            values[p, i] = value
+    return values
+
+
+@kernel()
+def descend_probing(
+    stack: NDArray[np.int16],
+    probes: NDArray[np.int32],
+    points: NDArray[np.int32],
+    roots: NDArray[np.int32],
+    splits: NDArray[np.int32],
+    thresholds: NDArray[np.float32],
+) -> NDArray[np.int32]:
+    """Return the (points, trees) leaves, reading only the features on the way to them.
+
+    All points take one step at a time, so that the processor overlaps their reads.
+    """
+    flat, shape = stack.reshape(-1), stack.shape
+    leaves = np.empty((len(points), len(roots)), np.int32)
+    nodes, active = np.empty(len(points), np.uint32), np.empty(len(points), np.uint32)
+    for tree in range(len(roots)):
+        for point in range(len(points)):
+            nodes[point], active[point] = roots[tree], point
+        waiting = len(points) if splits[roots[tree], 0] >= 0 else 0
+        while waiting:
+            kept = 0
+            for turn in range(waiting):
+                i = active[turn]
+                z, y, x, node = points[i, 0], points[i, 1], points[i, 2], nodes[i]
+                p = np.uint32(splits[node, 0])
+                a = flat[_place(shape, probes[p, 0], z + probes[p, 1], y + probes[p, 2], x + probes[p, 3])]
+                b = flat[_place(shape, probes[p, 4], z + probes[p, 5], y + probes[p, 6], x + probes[p, 7])]
+                nodes[i] = splits[node, 1] + (a - b * (probes[p, 4] >= 0) > thresholds[node])
+                active[kept] = i
+                kept += splits[nodes[i], 0] >= 0
+            waiting = kept
+        for point in range(len(points)):
+            leaves[point, tree] = nodes[point]
+    return leaves

@@ -1,0 +1,96 @@
+"""The neighbourhood approximation forest as a scikit-learn estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from pathdist.errors import RefusedError
+
+from .distances import Distance
+from .settings import ForestSettings
+from .trees import grow_tree, join_trees, tree_data
+
+_DEFAULT = ForestSettings()
+
+
+class NeighbourhoodForest(RegressorMixin, BaseEstimator):
+    """Find a sample's neighbours under a distance that can be measured only between training samples.
+
+    The parameters are those of ``ForestSettings``. Here the distance is a difference in age, which a new
+    sample does not have:
+
+    >>> rng = np.random.default_rng(0)
+    >>> age = rng.uniform(20, 80, 500)
+    >>> X = np.column_stack([age + rng.normal(0, 1, 500), rng.normal(0, 100, 500)])
+    >>> forest = NeighbourhoodForest(random_state=0).fit(X, age, distance="absolute")
+    >>> distances, neighbours = forest.kneighbors([[50, 0]], n_neighbors=5)
+    >>> bool(np.abs(age[neighbours] - 50).max() < 4)
+    True
+    """
+
+    def __init__(
+        self,
+        *,
+        trees: int = _DEFAULT.trees,
+        tree_features: int = _DEFAULT.tree_features,
+        candidates: int = _DEFAULT.candidates,
+        depth: int = _DEFAULT.depth,
+        leaf: int = _DEFAULT.leaf,
+        bins: int = _DEFAULT.bins,
+        landmarks: int = _DEFAULT.landmarks,
+        axes: int | None = _DEFAULT.axes,
+        neighbours: int = _DEFAULT.neighbours,
+        random_state: int | None = None,
+    ) -> None:
+        self.trees = trees
+        self.tree_features = tree_features
+        self.candidates = candidates
+        self.depth = depth
+        self.leaf = leaf
+        self.bins = bins
+        self.landmarks = landmarks
+        self.axes = axes
+        self.neighbours = neighbours
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike, distance: Distance = "absolute") -> Self:
+        """Learn from (samples, features) ``X`` and (samples, ...) ``y``, between whose rows is the distance.
+
+        ``distance`` is "absolute", "euclidean", "squared", "hamming" (the places that differ), "dice"
+        (1 - Dice of the labels other than 0), or a symmetric function of two rows of ``y``.
+        """
+        settings = ForestSettings.checked({name: getattr(self, name) for name in ForestSettings.model_fields})
+        rows, targets = validate_data(self, X, dtype=np.float32), np.array(y)
+        if targets.shape[:1] != (len(rows),):
+            raise RefusedError(f"X has {len(rows)} rows, but y has shape {targets.shape}")
+        rng = np.random.default_rng(self.random_state)
+        data = tree_data(rows.T, targets, distance, settings, rng)
+        self.trees_ = join_trees([grow_tree(data, settings, rng) for _ in range(settings.trees)])
+        self.targets_ = targets
+        return self
+
+    def kneighbors(self, X: ArrayLike, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+        """Return (distances, indices), each (queries, neighbours) and nearest first, or the indices alone.
+
+        The distance is the share of trees in which the two do not share a leaf. Where too few training
+        samples share any, the rest are the first other samples, at distance 1.
+        """
+        check_is_fitted(self)
+        count = min(self.neighbours, len(self.targets_)) if n_neighbors is None else n_neighbors
+        if not 1 <= count <= len(self.targets_):
+            raise RefusedError(f"n_neighbors must be from 1 to {len(self.targets_)}, got {count}")
+        leaves = self.trees_.leaves(validate_data(self, X, dtype=np.float32, order="C", reset=False))
+        indices, shared = self.trees_.neighbours(leaves, count)
+        for row in np.flatnonzero(indices[:, -1] < 0):
+            empty = indices[row] < 0
+            indices[row, empty] = np.setdiff1d(np.arange(count), indices[row])[: empty.sum()]
+        return (1 - shared / len(self.trees_.roots), indices) if return_distance else indices
+
+    def predict(self, X: ArrayLike) -> NDArray[np.float64]:
+        """Return the mean ``y`` of each query's neighbours, weighted by the leaves that they share."""
+        distances, indices = self.kneighbors(X)
+        weights = (1 - distances) / (1 - distances).sum(axis=1, keepdims=True)
+        return np.einsum("qn,qn...->q...", weights, self.targets_[indices])

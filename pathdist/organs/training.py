@@ -1,0 +1,123 @@
+"""Training as pure steps. ``train`` runs them in turn; a cluster may run each unit anywhere.
+
+survey (each scan) -> make_plan -> sample_patches (each scan) -> forest_data -> grow_fold_tree (each tree)
+-> rehearse (each scan) -> fit_refiner (each organ) -> assemble
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pathdist.evaluation import patient_folds
+
+from .geometry import Scan, working_grid
+from .patches import Patches, join_patches, sample_patches
+from .planning import Plan, Survey, Truth, make_plan, survey
+from .refining import Refiner, fit_refiner
+from .segmenter import Segmenter
+from .settings import TaskSettings
+from .sites import Site, agreements, find_sites
+from .trees import TreeData, Trees, grow_tree, tree_data
+from .voting import PatchForest, patch_forest, vote
+
+_FOLDS = 4
+# Robust standard deviations, and at least a share, below the rehearsals' median agreement.
+# Rehearsals have a fraction of the trees, so new scans agree more than they do.
+_AGREEMENT_DEVIATIONS, _AGREEMENT_MARGIN = 2.0, 0.1
+
+
+class Step(IntEnum):
+    """Each step of training draws from its own random streams."""
+
+    PLAN, FOLDS, PATCHES, DATA, TREE, REFINER = range(6)
+
+    def rng(self, seed: int, unit: int = 0) -> np.random.Generator:
+        return np.random.default_rng([seed, self, unit])
+
+
+def train(
+    scans: Sequence[Scan],
+    truths: Sequence[Truth],
+    names: Sequence[str],
+    *,
+    patients: ArrayLike | None = None,
+    settings: TaskSettings | None = None,
+    seed: int = 0,
+) -> Segmenter:
+    """Train in this process. ``names`` are those of labels 1, 2...; by default each scan is a patient."""
+    cases = list(zip(scans, truths, strict=True))
+    surveys = [survey(*case) for case in cases]
+    plan = make_plan(surveys, settings or TaskSettings(), Step.PLAN.rng(seed))
+    folds = assign_folds(np.arange(len(cases)) if patients is None else patients, surveys, plan, seed)
+    sampled = [sample_patches(*case, plan, Step.PATCHES.rng(seed, i)) for i, case in enumerate(cases)]
+    patches = join_patches([part for part, _ in sampled])
+    patch_folds = np.repeat(folds, [len(part.labels) for part, _ in sampled])
+    data = forest_data(np.concatenate([features for _, features in sampled], axis=1), patches, plan, seed)
+    trees = [grow_fold_tree(data, patch_folds, i, plan, seed) for i in range(plan.settings.forest.trees)]
+    unseen = unseen_forests(plan, patches, trees, folds)
+    rehearsals = [rehearse(*case, unseen[fold]) for case, fold in zip(cases, folds, strict=True) if fold >= 0]
+    refiners = [fit_refiner(n, rehearsals, plan, Step.REFINER.rng(seed, n)) for n in range(1, len(names) + 1)]
+    agreed = [agreements(sites, len(names)) for sites in rehearsals]
+    return assemble(names, patch_forest(plan, patches, trees), refiners, agreed)
+
+
+def assign_folds(patients: ArrayLike, surveys: Sequence[Survey], plan: Plan, seed: int) -> NDArray[np.int64]:
+    """Return each scan's fold. Each tree leaves one out, so that every scan is new to some of the trees.
+
+    Without refiners, or with one patient or one tree, nothing is left out and every fold is -1.
+    """
+    folds = np.full(len(surveys), -1)
+    count = min(_FOLDS, plan.settings.forest.trees, len(np.unique(patients)))
+    if plan.settings.refine.rounds and count > 1:
+        present = [one.organs.sizes > 0 for one in surveys]
+        splits = patient_folds(patients, count, rng=Step.FOLDS.rng(seed), strata=present)
+        for fold, (_, held_out) in enumerate(splits):
+            folds[held_out] = fold
+    return folds
+
+
+def forest_data(features: NDArray[np.int16], patches: Patches, plan: Plan, seed: int) -> TreeData:
+    """Bin the (features, patches) features and embed the distances between the label patches."""
+    settings = plan.settings
+    labels = np.ascontiguousarray(patches.centre_labels(plan))
+    return tree_data(features, labels, settings.vote.distance, settings.forest, Step.DATA.rng(seed))
+
+
+def grow_fold_tree(
+    data: TreeData, patch_folds: NDArray[np.int64], index: int, plan: Plan, seed: int
+) -> Trees:
+    """Grow tree number ``index``, without the patches of its fold."""
+    samples = np.flatnonzero(patch_folds != index % max(patch_folds.max() + 1, 1))
+    return grow_tree(data, plan.settings.forest, Step.TREE.rng(seed, index), samples)
+
+
+def unseen_forests(
+    plan: Plan, patches: Patches, trees: Sequence[Trees], folds: NDArray[np.int64]
+) -> list[PatchForest]:
+    """For each fold, the forest of the trees that left it out."""
+    count = folds.max() + 1
+    return [patch_forest(plan, patches, trees[fold::count]) for fold in range(count)]
+
+
+def rehearse(scan: Scan, truth: Truth, forest: PatchForest) -> list[Site]:
+    """Vote on a training scan with trees that never saw it, and return its contoured organs' sites."""
+    plan = forest.plan
+    image, labels, known = plan.views(scan, truth)[0]
+    sites = find_sites(vote(forest, image), image, working_grid(scan.grid, plan.spacing), plan)
+    return [site.with_truth(labels) for site in sites if known[site.label]]
+
+
+def assemble(
+    names: Sequence[str], forest: PatchForest, refiners: list[Refiner | None], rehearsed: Sequence[NDArray]
+) -> Segmenter:
+    """Make the model. From the `agreements` of the rehearsals it learns what is usual, and what too low."""
+    table = np.reshape(rehearsed, (-1, len(names)))
+    usual = np.array([np.median(column[column > 0]) if column.any() else 0 for column in table.T], float)
+    scans, least = np.array([row[row > 0].mean() for row in table if row.any()]), 0.0
+    if len(scans):
+        middle = np.median(scans)
+        spread = 1.4826 * np.median(np.abs(scans - middle))
+        least = float(middle - max(_AGREEMENT_DEVIATIONS * spread, _AGREEMENT_MARGIN * middle))
+    return Segmenter(tuple(names), forest, refiners, usual, least)
