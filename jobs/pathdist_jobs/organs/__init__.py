@@ -1,0 +1,5 @@
+"""Organs in CT, other volumes and colour images, learnt from masks."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
