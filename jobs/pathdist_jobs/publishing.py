@@ -18,6 +18,7 @@ from pathdist_jobs.answers import ANSWERED, Answer, Outputs, Sheet, reasons_list
 from pathdist_jobs.report.page import page_data, render
 from pathdist_jobs.run import Run
 from pathdist_storage.datasets import declared_dataset, zarr_files
+from pathdist_storage.manifest import Case
 from pathdist_storage.results import VERSION
 from pathdist_storage.schema import Variable
 from pathdist_storage.tables import csv_bytes
@@ -70,7 +71,7 @@ def _dataset(run: Run, answers: Sequence[Answer], outputs: Outputs) -> xr.Datase
         "reason": [answer.reason for answer in answers],
     }
     coordinates = {"image": np.array([answer.case.image for answer in answers], object)}
-    if carried := run.manifest.carried:
+    if carried := _carried(run, answers):
         values["manifest"] = [[answer.case.row[column] for column in carried] for answer in answers]
         coordinates["column"] = np.array(carried, object)
     dataset = declared_dataset(CASE_VARIABLES, values, **coordinates).set_coords("patient")
@@ -136,13 +137,15 @@ def _files(
 ) -> Iterator[tuple[str, bytes]]:
     for name, data in zarr_files(dataset).items():
         yield f"results.zarr/{name}", data
-    cases = ((a.case.image, a.case.patient, a.status, a.reason) for a in answers)
+    cases = ((a.case, a.case.patient, a.status, a.reason) for a in answers)
     sheets = {"cases.csv": Sheet(("image", "patient", "status", "reason"), cases), **outputs.sheets}
     if changed is not None:
         sheets["changes.csv"] = Sheet(changes.COLUMNS, changed)
     for name, sheet in sheets.items():
-        carries = name in ("cases.csv", "results.csv") and run.manifest.carried
-        yield name, csv_bytes(*(_with_carried(sheet, run.manifest.carried, answers) if carries else sheet))
+        spelt = (
+            _spelt(sheet, _carried(run, answers), answers) if name in ("cases.csv", "results.csv") else sheet
+        )
+        yield name, csv_bytes(*spelt)
     for file in outputs.files:
         decisions.owners[file.name] = file.case.key
         yield file.name, file.data
@@ -152,7 +155,19 @@ def _files(
     yield "run.json", json.dumps(summary, indent=2, ensure_ascii=False).encode(errors="backslashreplace")
 
 
-def _with_carried(sheet: Sheet, carried: list[str], answers: Sequence[Answer]) -> Sheet:
-    cells = {answer.case.image: [answer.case.row[column] for column in carried] for answer in answers}
+def _spelt(sheet: Sheet, carried: list[str], answers: Sequence[Answer]) -> Sheet:
+    """Spell the first cell of each row, and append the manifest's ``carried`` columns."""
+    by_image = {answer.case.image: answer.case for answer in answers}
+
+    def spelt(row: Sequence[Any]) -> list[Any]:
+        case = row[0] if isinstance(row[0], Case) else by_image[row[0]]
+        return [case.image, *row[1:], *(case.row[column] for column in carried)]
+
     names = [f"{column} (manifest)" if column in sheet.columns else column for column in carried]
-    return Sheet([*sheet.columns, *names], ([*row, *cells[str(row[0])]] for row in sheet.rows))
+    return Sheet([*sheet.columns, *names], map(spelt, sheet.rows))
+
+
+def _carried(run: Run, answers: Sequence[Answer]) -> list[str]:
+    """Return the user's own columns, after ``series`` if that is needed to tell cases apart."""
+    repeated = len({answer.case.image for answer in answers}) < len(answers)
+    return list(dict.fromkeys(["series"] * repeated + run.manifest.carried))

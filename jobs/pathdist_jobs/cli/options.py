@@ -58,6 +58,14 @@ model_to_use = click.option("--model", metavar="PATH", required=True, help="The 
 models_to_score = click.option(
     "--model", metavar="PATH", multiple=True, help="Score this model instead of training any. May repeat."
 )
+changes = click.option(
+    "--set",
+    "settings",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_settings,
+    help="One setting. May repeat.",
+)
 settings = together(
     click.option(
         "--preset",
@@ -66,14 +74,7 @@ settings = together(
         help="The most accurate settings, or the source paper's.",
     ),
     click.option("--config", metavar="FILE.toml", help="Settings from a file."),
-    click.option(
-        "--set",
-        "settings",
-        metavar="KEY=VALUE",
-        multiple=True,
-        callback=_settings,
-        help="One setting. May repeat.",
-    ),
+    changes,
     click.option(
         "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of every random choice."
     ),

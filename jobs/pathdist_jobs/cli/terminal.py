@@ -4,7 +4,6 @@ import contextlib
 import importlib
 import json
 import logging
-import os
 import shlex
 import signal
 import sys
@@ -48,13 +47,6 @@ def errors_as_messages(debug: bool) -> Iterator[None]:
     logger = logging.getLogger("pathdist_jobs")
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.DEBUG if debug else logging.INFO)
-    if not debug:  # Dask logs tracebacks about events that the runner handles and explains
-        for name in ("distributed", "tornado", "asyncio"):
-            logging.getLogger(name).handlers, logging.getLogger(name).propagate = (
-                [logging.NullHandler()],
-                False,
-            )
-        os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield

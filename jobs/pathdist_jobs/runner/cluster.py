@@ -122,6 +122,7 @@ class Cluster(contextlib.ExitStack):
         from distributed.system import MEMORY_LIMIT
 
         self.enter_context(dask.config.set(LOCAL_CONFIGURATION))
+        self.enter_context(_quiet_client())
         self.enter_context(_restored_environment())
         self.enter_context(_main_not_imported_by_workers())
         scratch = self.enter_context(
@@ -137,7 +138,7 @@ class Cluster(contextlib.ExitStack):
                 dashboard_address="127.0.0.1:0",
                 scheduler_kwargs={"dashboard": False},
                 local_directory=scratch,
-                silence_logs=logging.CRITICAL,
+                silence_logs=_dask_log_level(),
                 preload=[process.__name__],
             )
             self.enter_context(cluster)
@@ -146,6 +147,7 @@ class Cluster(contextlib.ExitStack):
     def _connect(self) -> "Client":
         from distributed import Client, Security
 
+        self.enter_context(_quiet_client())
         options = self._options
         files = {
             "tls_ca_file": options.tls_ca,
@@ -163,6 +165,25 @@ class Cluster(contextlib.ExitStack):
         except OSError as error:
             cause = error.__cause__ or error
             raise RunFailedError(f"cannot join the scheduler at {self._address}: {cause}") from error
+
+
+def _dask_log_level() -> int:
+    """Dask logs tracebacks about events that the runner handles and explains: show them only to debug."""
+    return logging.WARNING if log.isEnabledFor(logging.DEBUG) else logging.CRITICAL
+
+
+@contextlib.contextmanager
+def _quiet_client() -> Iterator[None]:
+    before = {
+        logger: logger.level for logger in map(logging.getLogger, ("distributed", "distributed.client"))
+    }
+    for logger in before:
+        logger.setLevel(_dask_log_level())
+    try:
+        yield
+    finally:
+        for logger, level in before.items():
+            logger.setLevel(level)
 
 
 def _scheduler_address(options: RunOptions) -> str:
