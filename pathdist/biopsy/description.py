@@ -5,21 +5,26 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pathdist.biopsy import baselines
 from pathdist.biopsy.blocks import block_map, paper_features
 from pathdist.biopsy.ncut import cut_thumbnail
-from pathdist.biopsy.pixels import Image, as_rgb, shrink_to_area
+from pathdist.biopsy.pixels import Image, as_rgb, preview, shrink_to_area
 from pathdist.biopsy.settings import FeatureSettings, RegionSettings
 from pathdist.biopsy.texture import texture_features
 from pathdist.biopsy.tissue import in_bag, tissue_mask
 from pathdist.errors import RefusedError, SkippedCase
+
+NO_TISSUE = "no tissue: the image shows only glass or a blank frame"
 
 
 @dataclass(frozen=True)
 class Description:
     """All that is kept of an image."""
 
-    thumbnail: NDArray[np.uint8]
-    """(rows, columns, 3)"""
+    preview: Image
+    """The image at a size to show."""
+    thumbnail: Image
+    """(rows, columns, 3): the image at the size at which it was cut."""
     label_map: NDArray[np.uint8]
     """(rows, columns): the region of each thumbnail pixel."""
     features: NDArray[np.float32]
@@ -31,32 +36,50 @@ class Description:
 def describe(rgb: NDArray[np.uint8], regions: RegionSettings, features: FeatureSettings) -> Description:
     """Cut a (rows, columns, 3) image into regions and measure them. Bare glass raises `SkippedCase`."""
     rgb = as_rgb(rgb)
-    thumbnail = shrink_to_area(rgb, regions.thumbnail_pixels)
-    label_map = cut_thumbnail(thumbnail, regions)
+    small = preview(rgb, regions.thumbnail_pixels)
+    thumbnail = shrink_to_area(small, regions.thumbnail_pixels)
     mask = tissue_mask(thumbnail)
+    if not mask.any():
+        raise SkippedCase(NO_TISSUE)
+    match regions.method:
+        case "ncut":
+            label_map = cut_thumbnail(thumbnail, regions)
+        case "grid":
+            label_map = baselines.grid_regions(thumbnail.shape, regions.grid_cells)
+        case "kmeans":
+            blocks = block_map(rgb, features.wavelet)
+            label_map = baselines.kmeans_regions(blocks, thumbnail.shape, regions.clusters)
     tissue = np.bincount(label_map.ravel(), mask.ravel()) / np.bincount(label_map.ravel())
     if not in_bag(tissue).any():
-        raise SkippedCase("no tissue: the image shows only glass or a blank frame")
+        raise SkippedCase(NO_TISSUE)
     return Description(
-        thumbnail, label_map, _measure(rgb, thumbnail, mask, label_map, features), tissue.astype(np.float32)
+        small,
+        thumbnail,
+        label_map,
+        _measure(rgb, thumbnail, mask, label_map, features),
+        tissue.astype(np.float32),
     )
 
 
 def region_features(
     rgb: NDArray[np.uint8], label_map: ArrayLike, settings: FeatureSettings | None = None
 ) -> NDArray[np.float32]:
-    """Return (regions, features), one row for each label in rising order. The first 9 are the paper's.
+    """Return (regions, features), one row for each label in rising order.
 
-    The label map covers the whole image, at any resolution.
+    The label map covers the whole image, at any resolution. By default the first 9 features are the paper's.
     """
     rgb, label_map = as_rgb(rgb), _numbered(np.asarray(label_map))
-    thumbnail = shrink_to_area(rgb, RegionSettings().thumbnail_pixels)
+    thumbnail = shrink_to_area(preview(rgb), RegionSettings().thumbnail_pixels)
     return _measure(rgb, thumbnail, tissue_mask(thumbnail), label_map, settings or FeatureSettings())
 
 
 def _measure(
     rgb: Image, thumbnail: Image, tissue: NDArray[np.bool_], label_map: Image, settings: FeatureSettings
 ) -> NDArray[np.float32]:
+    if settings.kind == "sift":
+        return baselines.sift_features(thumbnail, label_map)
+    if settings.kind == "patches":
+        return baselines.patch_features(thumbnail, label_map)
     parts: list[NDArray[np.floating]] = [paper_features(block_map(rgb, settings.wavelet), label_map)]
     if settings.kind == "stain":
         parts.append(texture_features(rgb, thumbnail, label_map, tissue))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pathdist.biopsy import _ncut_kernels as kernels
 from pathdist.biopsy._ncut_kernels import Indices, Values
-from pathdist.biopsy.pixels import as_rgb, resample_labels, shrink_to_area
+from pathdist.biopsy.pixels import as_rgb, preview, resample_labels, shrink_to_area
 from pathdist.biopsy.settings import RegionSettings
 
 BLUR_SIGMA = 2.0
@@ -53,7 +53,7 @@ def normalized_cut(rgb: NDArray[np.uint8], settings: RegionSettings | None = Non
     """
     settings = settings or RegionSettings()
     rgb = as_rgb(rgb)
-    thumbnail = shrink_to_area(rgb, settings.thumbnail_pixels)
+    thumbnail = shrink_to_area(preview(rgb, settings.thumbnail_pixels), settings.thumbnail_pixels)
     return resample_labels(cut_thumbnail(thumbnail, settings), rgb.shape)
 
 

@@ -12,6 +12,8 @@ from pathdist.errors import RefusedError
 Image = NDArray[np.uint8]
 Label = TypeVar("Label", bound=np.generic)
 
+PREVIEW_PIXELS = 200_000
+
 
 def as_rgb(image: ArrayLike) -> Image:
     """Return an 8-bit grey or RGB image as contiguous (rows, columns, 3)."""
@@ -32,6 +34,13 @@ def halve(rgb: Image) -> Image:
 def resize(rgb: Image, rows: int, columns: int) -> Image:
     method = cv2.INTER_AREA if rows <= rgb.shape[0] else cv2.INTER_CUBIC
     return np.asarray(cv2.resize(rgb, (columns, rows), interpolation=method), np.uint8)
+
+
+def preview(rgb: Image, least_pixels: int = 0) -> Image:
+    """Halve an image until it is small enough to show in a report, but not below ``least_pixels``."""
+    while rgb.size // 3 > max(PREVIEW_PIXELS, 4 * least_pixels) and min(rgb.shape[:2]) > 1:
+        rgb = halve(rgb)
+    return rgb
 
 
 def shrink_to_area(rgb: Image, pixels: int) -> Image:

@@ -1,19 +1,24 @@
 """Settings of the biopsy task."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from pathdist.miml.settings import EnsembleSettings
 from pathdist.settings import Settings
 
 # Raise this whenever `describe` gives other values, so that stored features are computed again.
 DESCRIPTION_VERSION = 1
+FIELDS_PER_BATCH = 16
+PATCH_SIDE = 4
+PATCH_VALUES = PATCH_SIDE**2 + 2
 
 
 class RegionSettings(Settings):
     """How an image is cut into regions."""
 
+    method: Literal["ncut", "grid", "kmeans"] = "ncut"
+    """The recursive normalized cut, equal rectangles, or clusters of colour and texture."""
     thumbnail_pixels: int = Field(default=30_000, ge=64, le=1_000_000)
     """Area to which a larger image is shrunk before it is cut: 200 x 150 for a 4:3 field."""
     min_pixels: int = Field(default=1500, ge=1)
@@ -24,15 +29,52 @@ class RegionSettings(Settings):
     """Find the best cut that leaves both sides large enough, or drop a best cut that does not."""
     contrast: float = Field(default=0.3, gt=0)
     """Squared colour step, as a share of the image's mean one, at which an edge's weight falls to 1/e."""
+    grid_cells: int = Field(default=4, ge=1, le=15)
+    """Rows, and columns, of the grid."""
+    clusters: int = Field(default=6, ge=1, le=255)
+    """Regions that k-means makes."""
 
 
 class FeatureSettings(Settings):
     """What is measured in each region."""
 
-    kind: Literal["stain", "paper"] = "stain"
-    """The paper's 9 colour, wavelet and shape features, or those with stain and texture features."""
+    kind: Literal["stain", "paper", "sift", "patches"] = "stain"
+    """Stain and texture beside the paper's 9 features, those alone, SIFT, or raw patches for bof-svm."""
     wavelet: str = "haar"
     """Wavelet of the paper's three texture features: any discrete one that PyWavelets names."""
+
+    @field_validator("wavelet")
+    @classmethod
+    def _known_wavelet(cls, name: str) -> str:
+        if name != "haar":
+            import pywt
+
+            pywt.Wavelet(name)
+        return name
+
+
+class EncoderSettings(Settings):
+    """Pretrained networks, whose feature maps are pooled over each region."""
+
+    names: tuple[str, ...] = ()
+    """Hub names or folders of timm or Transformers vision models; `--encoder` adds one."""
+    depths: tuple[Annotated[float, Field(ge=0, le=1)], ...] = Field(default=(0.5, 0.75), min_length=1)
+    """The layers that are pooled, as shares of the network's depth: 1 is the last."""
+    max_tiles: int = Field(default=20, ge=1)
+    """An image is shrunk, keeping its shape, until this many tiles of the network's size cover it."""
+
+
+class SlideSettings(Settings):
+    """How whole slides are cut into fields."""
+
+    mpp: float = Field(default=1.0, gt=0)
+    """Microns per pixel of the fields, unless the training images state their own."""
+    field_pixels: int = Field(default=1024, ge=64, le=8192)
+    """Side of a field, unless there are ordinary training images to take the size from."""
+    bag_fields: int = Field(default=64, ge=1, multiple_of=FIELDS_PER_BATCH)
+    """Most fields, spread over the tissue, that stand for a slide in a model trained on slides."""
+    top_share: float = Field(default=0.25, gt=0, le=1)
+    """A model trained on images gives a slide the mean over this most probable share of its tissue."""
 
 
 class EvaluationSettings(Settings):
@@ -55,12 +97,16 @@ class EvaluationSettings(Settings):
 class BiopsySettings(Settings):
     """Everything that decides a biopsy model."""
 
-    method: Literal["s-mimlgp", "gp-miml"] = "s-mimlgp"
+    method: Literal["s-mimlgp", "gp-miml", "citation-knn", "mimlsvm", "bof-svm"] = "s-mimlgp"
     """The learner."""
+    single_label_terms: tuple[str, ...] = ()
+    """Terms that Citation-KNN learns one by one, whatever the method."""
     min_patients: int = Field(default=2, ge=1)
     """A term is learnt only if at least this many patients have it, and as many do not."""
     regions: RegionSettings = RegionSettings()
     features: FeatureSettings = FeatureSettings()
+    encoders: EncoderSettings = EncoderSettings()
+    slides: SlideSettings = SlideSettings()
     ensemble: EnsembleSettings = EnsembleSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
 

@@ -56,7 +56,7 @@ def tiled_shape(rows: int, columns: int, side: int, max_tiles: int) -> tuple[int
     return round(rows * scale), round(columns * scale)
 
 
-def _sums(values: NDArray[np.float32], labels: Image, weights: NDArray, regions: int) -> NDArray[np.float64]:
+def _sums(values: NDArray[np.float32], labels: Image, weights: NDArray, regions: int) -> NDArray[np.floating]:
     cells = values.shape[0] * values.shape[1]
     cell = resample_labels(np.arange(cells).reshape(values.shape[:2]), labels.shape)
     overlap = np.bincount((labels.astype(np.intp) * cells + cell).ravel(), weights.ravel(), regions * cells)

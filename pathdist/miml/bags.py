@@ -26,15 +26,7 @@ class Bags:
     @classmethod
     def of(cls, bags: Sequence[ArrayLike], features: int | None = None) -> "Bags":
         """Check and join (instances, features) arrays."""
-        arrays = [np.asarray(bag, np.float32) for bag in bags]
-        for index, bag in enumerate(arrays):
-            if bag.ndim != 2 or not bag.size:
-                raise RefusedError(f"bag {index} must be (instances, features), not empty; got {bag.shape}")
-            features = features or bag.shape[1]
-            if bag.shape[1] != features:
-                raise RefusedError(f"bag {index} has {bag.shape[1]} features, where {features} are expected")
-            if not np.isfinite(bag).all():
-                raise RefusedError(f"bag {index} holds NaN or infinity")
+        arrays = _checked(bags, features)
         instances = np.concatenate(arrays) if arrays else np.empty((0, features or 0), np.float32)
         return cls(instances, np.cumsum([0, *map(len, arrays)]))
 
@@ -50,6 +42,9 @@ class Bags:
         starts = np.append(0, sizes.cumsum())
         shift = (self.starts[rows] - starts[:-1]).repeat(sizes)
         return Bags(self.instances[shift + np.arange(starts[-1])], starts)
+
+    def singletons(self) -> "Bags":
+        return Bags(self.instances, np.arange(len(self.instances) + 1))
 
     def sample(self, instances: int, rng: np.random.Generator) -> Rows:
         """Return the sorted rows of random bags that hold about this many instances, or of them all."""
@@ -93,29 +88,47 @@ class TrainingSet:
 
     @classmethod
     def of(cls, bags: Sequence[ArrayLike], Y: ArrayLike, groups: ArrayLike | None = None) -> "TrainingSet":
-        joined, targets = Bags.of(bags), np.asarray(Y, np.float64)
-        names = np.arange(len(joined)) if groups is None else np.asarray(groups)
-        if targets.ndim != 2 or len(targets) != len(joined) or not targets.shape[1]:
-            raise RefusedError(f"Y must be ({len(joined)} bags, terms), got {targets.shape}")
+        arrays, targets = _checked(bags, None), np.asarray(Y, np.float64)
+        names = np.arange(len(arrays)) if groups is None else np.asarray(groups)
+        if targets.ndim != 2 or len(targets) != len(arrays) or not targets.shape[1]:
+            raise RefusedError(f"Y must be ({len(arrays)} bags, terms), got {targets.shape}")
         if not np.isin(targets[~np.isnan(targets)], (0, 1)).all():
             raise RefusedError("Y may hold only 0, 1 and NaN (unknown)")
-        if names.shape != (len(joined),):
-            raise RefusedError(f"groups must be ({len(joined)} bags,), got {names.shape}")
+        if names.shape != (len(arrays),):
+            raise RefusedError(f"groups must be ({len(arrays)} bags,), got {names.shape}")
         distinct, group = np.unique(names, return_inverse=True)
         if len(distinct) < 2:
             raise RefusedError(f"training needs at least 2 patients, got {len(distinct)}")
         digests = [
             hashlib.sha256(bag.tobytes() + labels.tobytes()).digest()
-            for bag, labels in zip(joined.split(joined.instances), np.nan_to_num(targets, nan=2), strict=True)
+            for bag, labels in zip(arrays, np.nan_to_num(targets, nan=2), strict=True)
         ]
         rows_of_group: list[list[int]] = [[] for _ in distinct]
-        for row in sorted(range(len(joined)), key=digests.__getitem__):
+        for row in sorted(range(len(arrays)), key=digests.__getitem__):
             rows_of_group[group[row]].append(row)
         rows_of_group.sort(key=lambda rows: [digests[row] for row in rows])
         order = np.concatenate(rows_of_group)
         numbers = np.arange(len(distinct)).repeat([len(rows) for rows in rows_of_group])
-        return cls(joined.take(order), targets[order], numbers)
+        return cls(Bags.of([arrays[row] for row in order]), targets[order], numbers)
+
+    @property
+    def prevalence(self) -> Floats:
+        """(terms,): the share of bags with each term, kept off 0 and 1."""
+        return (np.nansum(self.targets, axis=0) + 0.5) / ((~np.isnan(self.targets)).sum(axis=0) + 1)
 
     def take(self, rows: Rows) -> "TrainingSet":
         """Return some rows. Their patients keep their numbers."""
         return TrainingSet(self.bags.take(rows), self.targets[rows], self.groups[rows])
+
+
+def _checked(bags: Sequence[ArrayLike], features: int | None) -> list[Floats]:
+    arrays: list[Floats] = [np.asarray(bag, np.float32) for bag in bags]
+    for index, bag in enumerate(arrays):
+        if bag.ndim != 2 or not bag.size:
+            raise RefusedError(f"bag {index} must be (instances, features), not empty; got {bag.shape}")
+        features = features or bag.shape[1]
+        if bag.shape[1] != features:
+            raise RefusedError(f"bag {index} has {bag.shape[1]} features, where {features} are expected")
+        if not np.isfinite(bag).all():
+            raise RefusedError(f"bag {index} holds NaN or infinity")
+    return arrays

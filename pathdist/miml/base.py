@@ -10,8 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from pathdist.miml.bags import Bags, Floats, TrainingSet
+from pathdist.evaluation.multilabel import THRESHOLD
+from pathdist.miml.bags import Floats, TrainingSet
 from pathdist.miml.novelty import Novelty
+from pathdist.miml.predictor import Predictor, Scorer
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class MemberSpec:
     group: int = 0
     fold: int | None = None
     """The fold held out, or None to train on every bag."""
+    part: int = 0
+    """Which learner it is for, where one is made of several."""
 
     def rng(self, *stream: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, len(stream), *stream])
@@ -57,36 +61,38 @@ class BagClassifier(BaseEstimator, ABC):
 
     def combine(self, data: TrainingSet, members: Sequence[Member]) -> Self:
         """Finish the fit from every planned member, in any order."""
-        self.n_features_in_, self.n_terms_ = data.bags.instances.shape[1], data.targets.shape[1]
-        self._combine(data, {member.spec: member.result for member in members})
-        self.novelty_ = Novelty.fit(data, members[0].spec.rng())
+        scorer = self._combine(data, {member.spec: member.result for member in members})
+        self.n_features_in_ = data.bags.instances.shape[1]
+        novelty = Novelty.fit(data, members[0].spec.rng())
+        self.predictor_ = Predictor(scorer, novelty, self.n_features_in_, data.targets.shape[1])
         return self
 
     def predict_proba(self, bags: Sequence[ArrayLike]) -> Floats:
         """Return (bags, terms) probabilities."""
-        chunks = self._checked(bags).chunks()
-        return np.concatenate([np.empty((0, self.n_terms_)), *map(self._bag_probabilities, chunks)])
+        return self._fitted().probabilities(bags)
 
     def predict(self, bags: Sequence[ArrayLike]) -> NDArray[np.int64]:
-        return (self.predict_proba(bags) > 0.5).astype(np.int64)
+        return (self.predict_proba(bags) > THRESHOLD).astype(np.int64)
 
     def predict_regions(self, bags: Sequence[ArrayLike]) -> list[Floats]:
         """Return (instances, terms) probabilities for each bag: where in it each term sits."""
-        chunks = self._checked(bags).chunks()
-        return [each for chunk in chunks for each in chunk.split(self._instance_probabilities(chunk))]
+        return self._fitted().located(bags)[1]
 
     def novelty(self, bags: Sequence[ArrayLike]) -> Floats:
         """Return (bags,) scores. Above `novelty_threshold_`, a bag is unlike the training data."""
-        checked = self._checked(bags)
-        return self.novelty_.scores(checked)
+        return self._fitted().novelties(bags)
+
+    def score(self, bags: Sequence[ArrayLike], Y: ArrayLike) -> float:
+        """Return the Hamming accuracy over the known targets."""
+        return 1 - float(np.nanmean(np.abs(self.predict(bags) - np.asarray(Y, float))))
 
     @property
     def novelty_threshold_(self) -> float:
-        return self.novelty_.threshold
+        return self._fitted().novelty.threshold
 
-    def _checked(self, bags: Sequence[ArrayLike]) -> Bags:
-        check_is_fitted(self)
-        return Bags.of(bags, self.n_features_in_)
+    def _fitted(self) -> Predictor:
+        check_is_fitted(self, "predictor_")
+        return self.predictor_
 
     def _plan(self, data: TrainingSet, seed: int) -> list[MemberSpec]:
         return [MemberSpec(seed)]
@@ -95,23 +101,4 @@ class BagClassifier(BaseEstimator, ABC):
     def _fit_member(self, data: TrainingSet, spec: MemberSpec) -> Any: ...
 
     @abstractmethod
-    def _combine(self, data: TrainingSet, results: dict[MemberSpec, Any]) -> None: ...
-
-    @abstractmethod
-    def _bag_probabilities(self, bags: Bags) -> Floats: ...
-
-    def _instance_probabilities(self, bags: Bags) -> Floats:
-        """Score each instance as a bag of its own, unless the learner knows better."""
-        return self._bag_probabilities(Bags(bags.instances, np.arange(len(bags.instances) + 1)))
-
-
-def gather_probabilities(probabilities: ArrayLike) -> Floats:
-    """Return a patient's (terms,) probabilities from those of their images, (images, terms).
-
-    One report labels all of a patient's images, so each image's probability already estimates the
-    patient's. Their mean stays calibrated; their maximum would rise with the number of images.
-
-    >>> gather_probabilities([[0.25, 1.0], [0.75, 0.5]]).tolist()
-    [0.5, 0.75]
-    """
-    return np.asarray(probabilities, float).mean(axis=0)
+    def _combine(self, data: TrainingSet, results: dict[MemberSpec, Any]) -> Scorer: ...

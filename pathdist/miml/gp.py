@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
-from pathdist.miml.bags import Bags, Floats, TrainingSet
+from pathdist.miml.bags import Floats, TrainingSet
 from pathdist.miml.base import BagClassifier, MemberSpec
+from pathdist.miml.laplace import Likelihood, better_covariance, posterior_mode
+from pathdist.miml.mixture import Mixture
 from pathdist.miml.settings import EnsembleSettings
-from pathdist.miml.views import VIEWS, Basis, Expansion, View
+from pathdist.miml.views import Basis, Expansion, View, view_named
 
 DEFAULTS = EnsembleSettings()
 MAX_WEIGHTS = 4096  # learning the covariance inverts a matrix of this side
@@ -35,9 +36,7 @@ class GPMIML(BagClassifier):
         self.random_state = random_state
 
     def _fit_member(self, data: TrainingSet, spec: MemberSpec) -> tuple[Expansion, Floats]:
-        from pathdist.miml.laplace import Likelihood, better_covariance, posterior_mode
-
-        view = VIEWS[self.view] if isinstance(self.view, str) else self.view
+        view = view_named(self.view)
         terms = data.targets.shape[1]
         basis = Basis.fit(view, data.bags, min(self.landmarks, MAX_WEIGHTS // terms), spec.rng(0))
         likelihood = Likelihood(basis(data.bags), data.targets, view.sharpness)
@@ -48,11 +47,6 @@ class GPMIML(BagClassifier):
             mode = posterior_mode(likelihood, covariance, mode)
         return basis.expansion(mode[:, None]), covariance
 
-    def _combine(self, data: TrainingSet, results: dict[MemberSpec, tuple[Expansion, Floats]]) -> None:
-        [(self.expansion_, self.covariance_)] = results.values()
-
-    def _bag_probabilities(self, bags: Bags) -> Floats:
-        return expit(self.expansion_.logits(bags)[0][:, 0])
-
-    def _instance_probabilities(self, bags: Bags) -> Floats:
-        return expit(self.expansion_.logits(bags)[1][:, 0])
+    def _combine(self, data: TrainingSet, results: dict[MemberSpec, tuple[Expansion, Floats]]) -> Mixture:
+        [(expansion, self.covariance_)] = results.values()
+        return Mixture([expansion], [np.ones(1)], np.zeros(len(self.covariance_)))

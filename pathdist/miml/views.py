@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
+from pathdist.errors import RefusedError
 from pathdist.miml.bags import Bags, Floats
 
 SAMPLE_INSTANCES = 12_000  # enough to estimate a scale, a covariance and the landmarks
@@ -41,6 +43,12 @@ VIEWS = {
 }
 
 
+def view_named(view: str | View) -> View:
+    if isinstance(view, str) and view not in VIEWS:
+        raise RefusedError(f"unknown view {view!r}; choose from {', '.join(VIEWS)}")
+    return VIEWS[view] if isinstance(view, str) else view
+
+
 @dataclass(frozen=True)
 class Scaling:
     """Standardises features, tames their outliers, and may decorrelate them."""
@@ -51,7 +59,9 @@ class Scaling:
 
     @classmethod
     def fit(cls, instances: Floats, whitening: float = 0) -> "Scaling":
-        centre, deviation = instances.mean(axis=0, dtype=float), instances.std(axis=0, dtype=float)
+        instances = instances[:: len(instances) // (2 * SAMPLE_INSTANCES) + 1]
+        centre = instances.mean(axis=0, dtype=float)
+        deviation = np.sqrt(np.square(instances - centre.astype(instances.dtype)).mean(axis=0, dtype=float))
         scaling = cls(centre, np.where(deviation > 1e-6 * np.abs(centre), deviation, np.inf))
         if not whitening:
             return scaling
@@ -62,7 +72,7 @@ class Scaling:
         scaled = instances - self.centre.astype(instances.dtype)
         scaled /= self.deviation.astype(instances.dtype)
         scaled.clip(-limit, limit, out=scaled)
-        return scaled if self.rotation is None else scaled @ self.rotation.astype(instances.dtype)
+        return scaled if self.rotation is None else scaled @ self.rotation.astype(instances.dtype, copy=False)
 
 
 @dataclass(frozen=True)
@@ -79,7 +89,7 @@ class Kernel:
         kernel = cls(view, Scaling.fit(bags.instances[:, _columns(view)], view.whitening))
         if not view.length:
             return kernel
-        points = kernel(bags).instances
+        points = np.concatenate([kernel(chunk).instances for chunk in bags.chunks()])
         pairs = points[rng.integers(len(points), size=(2, 2000))]
         squares = np.square(pairs[0] - pairs[1]).sum(axis=1)
         median = float(np.median(squares[squares > 0])) if squares.any() else 1.0
@@ -115,7 +125,7 @@ class Basis:
     def fit(cls, view: View, bags: Bags, landmarks: int, rng: np.random.Generator) -> "Basis":
         sample = bags.take(bags.sample(SAMPLE_INSTANCES * (4 if view.context == "pooled" else 1), rng))
         kernel = Kernel.fit(view, sample, landmarks, rng)
-        values = kernel(sample).instances.astype(float)
+        values = np.concatenate([kernel(chunk).instances for chunk in sample.chunks()], dtype=float)
         centre, root = values.mean(axis=0), np.eye(values.shape[1])
         if kernel.landmarks is not None:
             points = kernel.landmarks.astype(float)
@@ -154,6 +164,9 @@ class Expansion:
     kernel: Kernel
     coefficients: Floats
     intercepts: Floats
+
+    def only(self, learners: NDArray[np.bool_]) -> "Expansion":
+        return Expansion(self.kernel, self.coefficients[:, learners], self.intercepts[learners])
 
     def logits(self, bags: Bags) -> tuple[Floats, Floats]:
         """Return (bags, learners, terms) and (instances, learners, terms).

@@ -8,19 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist import miml
-from pathdist.biopsy.settings import BiopsySettings
+from pathdist.errors import RefusedError
 from pathdist.evaluation.multilabel import THRESHOLD
-from pathdist_jobs.answers import Answer, Outputs, Sheet
-from pathdist_jobs.biopsy.inputs import LAYOUT, describe_cases, read_scales
-from pathdist_jobs.biopsy.page import region_picture, terms_section
-from pathdist_jobs.biopsy.stages import BOX, PREDICTIONS
+from pathdist_jobs.answers import Outputs, Sheet
+from pathdist_jobs.biopsy.applying import answer_for, apply_model, encoders_of
+from pathdist_jobs.biopsy.image_stages import BOX
+from pathdist_jobs.biopsy.inputs import LAYOUT, read_scales
+from pathdist_jobs.biopsy.page import case_picture, terms_section
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run, job
 from pathdist_storage.datasets import declared_dataset
 from pathdist_storage.manifest import Case
-from pathdist_storage.models import Model
 from pathdist_storage.schema import Record, Variable
-from pathdist_storage.store import Result, load_all
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -39,26 +38,40 @@ VARIABLES = {
         ("region",), "int32", "its number in that image; regions of glass are left out"
     ),
     "region_box": BOX,
-    "region_probability": PREDICTIONS.variables["region_probability"],
+    "region_probability": Variable(("region", "term"), "float32", "that the region shows the term"),
 }
 
 
 @job
-def annotate(run: Run, input: StrPath, model: StrPath, out: StrPath | None = None) -> "xr.Dataset":
-    """Give each term's probability for each patient, image and region of a manifest, folder or image."""
+def annotate(
+    run: Run,
+    input: StrPath,
+    model: StrPath,
+    out: StrPath | None = None,
+    *,
+    encoder: StrPath | Sequence[StrPath] | None = None,
+    model_mpp: float | None = None,
+) -> "xr.Dataset":
+    """Give each term's probability for each patient, image or slide, and region."""
     opened = run.open_model(model)
+    if model_mpp is not None and (opened.about["mpp"] or not 0 < model_mpp < np.inf):
+        raise RefusedError("model_mpp must be above 0, and is only for a model that does not know its scale")
     run.writes_to(out)
-    scales = read_scales(run.read(input, LAYOUT))
+    stated = read_scales(run.read(input, LAYOUT))
+    encoders = encoders_of(opened, encoder)
     cases = run.admit()
-    described, predicted = apply_model(run, opened, cases, scales)
+    annotated = apply_model(run, opened, encoders, cases, stated, model_mpp)
 
-    terms, records = opened.about["terms"], load_all(predicted)
+    terms, records = opened.about["terms"], [each.record for each in annotated]
     if opened.about["not_learnt"]:
         run.note(
             f"The model has not learnt, and says nothing about: {'; '.join(opened.about['not_learnt'])}."
         )
     probability = stacked(records, "probability", len(terms))
-    answers = [answer_for(*each, terms) for each in zip(cases, predicted, records, strict=True)]
+    answers = [
+        answer_for(case, each.described.result, each.record, terms)
+        for case, each in zip(cases, annotated, strict=True)
+    ]
     patients = _by_patient(cases, probability)
     outputs = Outputs(
         _dataset(cases, records, probability, patients, terms),
@@ -73,17 +86,9 @@ def annotate(run: Run, input: StrPath, model: StrPath, out: StrPath | None = Non
             ),
         },
         sections=[terms_section(terms, probability, list(patients.values()))],
-        pictures=lambda row: [region_picture(described[row], records[row], terms)],
+        pictures=lambda row: [case_picture(annotated[row], terms)],
     )
     return run.finish(answers, outputs, settings=opened.settings)
-
-
-def apply_model(
-    run: Run, model: Model, cases: Sequence[Case], scales: dict[str, float]
-) -> tuple[list[Result], list[Result]]:
-    """Return each case's features and predictions."""
-    described = describe_cases(run, cases, BiopsySettings.checked(model.settings), scales, model.about["mpp"])
-    return described, run.map(PREDICTIONS, described, model=run.share_model(model))
 
 
 def stacked(records: Sequence[Record], name: str, *shape: int) -> NDArray[np.float32]:
@@ -92,25 +97,9 @@ def stacked(records: Sequence[Record], name: str, *shape: int) -> NDArray[np.flo
     return np.array([record.get(name, unanswered) for record in records], np.float32)
 
 
-def answer_for(case: Case, result: Result, record: Record, terms: Sequence[str]) -> Answer:
-    if not record:
-        return Answer(case, result)
-    probability = record["probability"].tolist()
-    found = [term for term, value in zip(terms, probability, strict=True) if value > THRESHOLD]
-    novelty = record.get("novelty", 0)
-    return Answer(
-        case,
-        result,
-        flag=f"unlike the training images ({novelty:.1f} times the limit)" if novelty > 1 else "",
-        decisions={term: int(term in found) for term in terms},
-        found=found,
-        doubt=max(0, 1 - 5 * min(abs(value - THRESHOLD) for value in probability)),
-    )
-
-
 def _by_patient(cases: Sequence[Case], probability: NDArray[np.float32]) -> dict[str, NDArray[Any]]:
     rows = defaultdict(list)
-    for row in np.flatnonzero(~np.isnan(probability[:, 0])):
+    for row in np.flatnonzero(~np.isnan(probability[:, 0])).tolist():
         if cases[row].patient:
             rows[cases[row].patient].append(row)
     return {patient: miml.gather_probabilities(probability[own]) for patient, own in rows.items()}
@@ -135,16 +124,20 @@ def _dataset(
     def joined(name: str, *shape: int) -> NDArray[Any]:
         return np.concatenate([record[name] for record in records if record] or [np.empty((0, *shape))])
 
-    images = np.array([case.image for case in cases], np.dtypes.StringDType())
+    regions = joined("region_probability", len(terms))
+    counts = [len(record.get("box", ())) for record in records]
+    tissue = ~np.isnan(regions[:, 0])
     values = {
         "probability": probability,
         "present": np.where(np.isnan(probability), np.nan, probability > THRESHOLD),
         "novelty": stacked(records, "novelty"),
         "patient_probability": np.reshape(list(patients.values()), (-1, len(terms))),
-        "region_image": images.repeat([len(record.get("region", ())) for record in records]),
-        "region_number": joined("region"),
-        "region_box": joined("box", 4),
-        "region_probability": joined("region_probability", len(terms)),
+        "region_image": np.array([case.image for case in cases], np.dtypes.StringDType()).repeat(counts)[
+            tissue
+        ],
+        "region_number": np.concatenate([np.arange(count) for count in counts])[tissue],
+        "region_box": joined("box", 4)[tissue],
+        "region_probability": regions[tissue],
     }
     subjects = np.array(list(patients), object)
     return declared_dataset(

@@ -1,7 +1,6 @@
-"""The labelled images of a manifest, and fitting learners on parts of them."""
+"""The labelled cases of a manifest, and fitting learners on parts of them."""
 
-import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,89 +8,133 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist import miml
+from pathdist.biopsy import make_estimator, spelling_key
 from pathdist.biopsy.settings import BiopsySettings
-from pathdist.errors import RunFailedError
+from pathdist.errors import RefusedError, RunFailedError
 from pathdist_jobs.admission import patient_groups
 from pathdist_jobs.answers import Answer, reasons_listed
-from pathdist_jobs.biopsy.inputs import describe_cases
+from pathdist_jobs.biopsy.describing import Described, Scale, describe_cases
 from pathdist_jobs.biopsy.stages import ESTIMATORS, MEMBERS, Fit, bag_of, training_set
 from pathdist_jobs.biopsy.truth import NO_REPORT, Truth
 from pathdist_jobs.run import Run
+from pathdist_storage.encoders import Encoder
 from pathdist_storage.manifest import Case
 from pathdist_storage.store import Result, Shared, load_all
+
+Rows = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
 class Cohort:
     """The usable cases, sorted by content so that nothing depends on the manifest's order."""
 
-    described: list[Result]
-    """For every case of the manifest, in its order."""
-    rows: NDArray[np.intp]
+    results: list[Result]
+    """The status of every case of the manifest, in its order."""
+    rows: list[int]
     """Which case each of the cohort's rows is."""
+    terms: list[str]
     targets: NDArray[np.float64]
-    groups: NDArray[np.intp]
-    mpp: float | None
+    groups: Rows
 
     @classmethod
     def of(
-        cls, cases: Sequence[Case], described: list[Result], targets: NDArray[np.float64], mpp: float | None
+        cls, cases: Sequence[Case], ways: Iterable[Sequence[Described]], truth: Truth, terms: Sequence[str]
     ) -> "Cohort":
-        usable = np.flatnonzero([result.ok for result in described])
-        groups = np.unique(patient_groups([cases[row] for row in usable]), return_inverse=True)[1]
+        """Keep the cases that every one of the ``ways`` to describe them could use."""
+        results = [
+            first.after(other.result for other in others).result if case.key in truth.findings else NO_REPORT
+            for case, first, *others in zip(cases, *ways, strict=True)
+        ]
+        usable = [row for row, result in enumerate(results) if result.ok]
+        chosen = [cases[row] for row in usable]
+        groups, targets = (
+            np.unique(patient_groups(chosen), return_inverse=True)[1],
+            truth.targets(chosen, terms),
+        )
         if groups.max(initial=0) < 1:
-            reasons = reasons_listed([Answer(*pair) for pair in zip(cases, described, strict=True)])
+            reasons = reasons_listed([Answer(*pair) for pair in zip(cases, results, strict=True)])
             raise RunFailedError(
                 f"this needs usable, distinct images of at least 2 patients\n{reasons}".strip()
             )
-        order = np.lexsort((*targets[usable].T, [described[row].digest for row in usable], groups))
-        return cls(described, usable[order], targets[usable[order]], groups[order], mpp)
+        order = np.lexsort((*targets.T, np.array([results[row].digest for row in usable]), groups))
+        return cls(results, [usable[row] for row in order], list(terms), targets[order], groups[order])
 
-    def patients_with(self, value: int, rows: Any = slice(None)) -> NDArray[np.intp]:
+    def patients_with(self, value: int, rows: Any = slice(None)) -> Rows:
         """Return, for each term, how many patients among ``rows`` have an image with this target."""
         return np.array(
             [len(set(self.groups[rows][column == value])) for column in self.targets[rows].T], int
         )
 
-    def learnable(self, min_patients: int, rows: Any = slice(None)) -> NDArray[np.intp]:
+    def learnable(self, min_patients: int, rows: Any = slice(None)) -> Rows:
         return np.flatnonzero(
             np.minimum(self.patients_with(1, rows), self.patients_with(0, rows)) >= min_patients
         )
 
 
-def gather_cohort(
-    run: Run, cases: Sequence[Case], truth: Truth, scales: dict[str, float], settings: BiopsySettings
-) -> Cohort:
-    """Describe the images whose terms are known, at their median scale, and say which terms are too rare."""
+def describe_labelled(
+    run: Run,
+    cases: Sequence[Case],
+    truth: Truth,
+    stated: dict[str, float],
+    settings: BiopsySettings,
+    encoders: Sequence[Encoder],
+) -> tuple[list[Described], Scale]:
+    """Describe the cases whose terms are known, at their own usual scale."""
+    known_terms = set(map(spelling_key, truth.terms))
+    if unknown := [term for term in settings.single_label_terms if spelling_key(term) not in known_terms]:
+        raise RefusedError(f"single_label_terms: {unknown[0]!r} is not among {'; '.join(truth.terms)}")
     known = [case for case in cases if case.key in truth.findings]
-    stated = [scales[case.key] for case in known if case.key in scales]
-    mpp = statistics.median_low(stated) if stated else None
-    results = iter(describe_cases(run, known, settings, scales, mpp))
-    described = [next(results) if case.key in truth.findings else NO_REPORT for case in cases]
-    cohort = Cohort.of(cases, described, truth.targets(cases, truth.terms), mpp)
-    learnable = cohort.learnable(settings.min_patients)
-    rule = f"{settings.min_patients} patients with it and {settings.min_patients} without"
+    described, scale = describe_cases(run, known, stated, settings, encoders)
+    remaining = iter(described)
+    return [next(remaining) if case.key in truth.findings else Described(NO_REPORT) for case in cases], scale
+
+
+def terms_to_learn(run: Run, cohort: Cohort, min_patients: int) -> Rows:
+    """Return the columns of the terms that are common enough, and say which are not."""
+    learnable = cohort.learnable(min_patients)
+    rule = f"{min_patients} patients with it and {min_patients} without"
     if not len(learnable):
         raise RunFailedError(
             f"no term can be learnt: each needs {rule}. 'pathdist biopsy labels' shows the terms"
         )
-    if rare := [term for column, term in enumerate(truth.terms) if column not in learnable]:
+    if rare := [term for column, term in enumerate(cohort.terms) if column not in learnable]:
         run.note(f"Not learnt, as a term needs {rule}: {'; '.join(rare)}.")
-    return cohort
+    return learnable
 
 
-def fit_all(run: Run, cohort: Cohort, fits: Sequence[Fit]) -> tuple[list[Result], Shared]:
-    """Fit every member of every estimator as its own task, then combine each estimator's."""
-    records = load_all([cohort.described[row] for row in cohort.rows], "features", "tissue")
-    data = {
-        "bags": miml.Bags.of(list(map(bag_of, records))),
-        "targets": cohort.targets,
-        "groups": cohort.groups,
-    }
-    del records
-    shared = run.share(data, made_from=[cohort.described[row] for row in cohort.rows])
+def fit_all(
+    run: Run,
+    cohort: Cohort,
+    described: Sequence[Described],
+    settings: BiopsySettings,
+    asked: Sequence[tuple[int, Rows, Rows]],
+) -> tuple[list[Result], Shared]:
+    """Fit an estimator for each (seed, rows, terms): every member as its own task, and then their sum."""
+    cases = [described[row] for row in cohort.rows]
+    bags, blocks = _load_bags(cases, settings)
+    data = {"bags": bags, "targets": cohort.targets, "groups": cohort.groups}
+    shared = run.share(data, made_from=[case.result for case in cases])
+    if any(case.slide for case in cases):
+        # The extremes of a bag would grow with a slide's area.
+        views = [view for view in settings.ensemble.views if not view.startswith("pooled")]
+        settings = settings.changed({"ensemble.views": views or ["context"]})
+    fits = [
+        Fit(make_estimator(settings, seed, [cohort.terms[term] for term in terms], blocks), rows, terms)
+        for seed, rows, terms in asked
+    ]
     plans = [fit.estimator.plan(training_set(data, fit.rows, fit.terms)) for fit in fits]
+    del data, bags
     items = [(fit, spec) for fit, specs in zip(fits, plans, strict=True) for spec in specs]
     members = iter(run.map(MEMBERS, items, cohort=shared))
     grouped = [(fit, [next(members) for _ in specs]) for fit, specs in zip(fits, plans, strict=True)]
     return run.map(ESTIMATORS, grouped, cohort=shared), shared
+
+
+def _load_bags(cases: Sequence[Described], settings: BiopsySettings) -> tuple["miml.Bags", list[int]]:
+    """Return the bags, and the widths of their blocks of features."""
+    samples = [case.sample(settings) for case in cases]
+    own, *encoded = zip(*(piece for sample in samples for piece in sample), strict=True)
+    records = [*zip(load_all(own, "features", "tissue"), *map(load_all, encoded), strict=True)][::-1]
+    blocks = [record["features"].shape[1] for record in records[0]]
+    bags = [np.concatenate([bag_of(records.pop()) for _ in sample]) for sample in samples]
+    return miml.Bags.of(bags), blocks

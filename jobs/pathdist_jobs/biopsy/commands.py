@@ -7,7 +7,14 @@ import click
 from pathdist_jobs.cli import options
 from pathdist_jobs.cli.terminal import run_job
 
-METHODS = ("s-mimlgp", "gp-miml")
+METHODS = ("s-mimlgp", "gp-miml", "citation-knn", "mimlsvm", "bof-svm")
+REGIONS = click.Choice(["ncut", "grid", "grid-sift", "kmeans"])
+encoder = click.option(
+    "--encoder",
+    metavar="NAME",
+    multiple=True,
+    help="A pretrained encoder, by hub name or folder. May repeat.",
+)
 vocabulary = click.option(
     "--vocabulary", metavar="FILE", help="Terms and their spellings. Default: the 15 skin terms."
 )
@@ -23,6 +30,8 @@ def commands() -> None:
 @options.model_to_save
 @vocabulary
 @options.method(*METHODS)
+@click.option("--regions", type=REGIONS, help="How to make regions. Default: ncut.")
+@encoder
 @options.settings
 @options.out(required=False)
 @options.running
@@ -34,10 +43,17 @@ def train(**arguments: Any) -> None:
 @commands.command(epilog="Example: pathdist biopsy annotate archive/ --model skin.model --out results")
 @click.argument("input")
 @options.model_to_use
+@click.option("--encoder", metavar="NAME", multiple=True, help="Where a model's encoder now is, if it moved.")
+@click.option(
+    "--model-mpp",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="MICRONS",
+    help="Microns per pixel of the training images, if their manifest did not say.",
+)
 @options.out()
 @options.running
 def annotate(**arguments: Any) -> None:
-    """Apply a model to a manifest, a folder or one image. Run again, it does only what has changed."""
+    """Apply a model to a manifest, a folder, an image or a slide. Run again, it does only what changed."""
     run_job("biopsy", "annotate", **arguments)
 
 
@@ -47,6 +63,9 @@ def annotate(**arguments: Any) -> None:
 @options.models_to_score
 @vocabulary
 @options.method(*METHODS, several=True)
+@click.option("--regions", type=REGIONS, multiple=True, help="How to make regions. Repeat it to compare.")
+@encoder
+@click.option("--classes", metavar="FILE", help="The term of each value in the masks, to score the regions.")
 @options.settings
 @options.running
 def evaluate(**arguments: Any) -> None:

@@ -10,6 +10,14 @@ from pathdist_storage.tables import csv_bytes
 
 IMAGES_PER_PATIENT = 2
 TERM_SHARE = 0.35
+QUICK = {
+    "ensemble.learners": 4,
+    "ensemble.views": ["focal", "pooled"],
+    "ensemble.landmarks": 32,
+    "ensemble.folds": 2,
+    "evaluation.folds": 2,
+    "evaluation.replicates": 50,
+}
 
 
 def prepare(folder: Path) -> list[list[str | Path]]:
@@ -24,11 +32,9 @@ def prepare(folder: Path) -> list[list[str | Path]]:
     ]
 
 
-def write_cohort(
-    folder: Path, name: str, *, patients: int, seed: int, shape: tuple[int, int] = (384, 512)
-) -> Path:
+def write_cohort(folder: Path, name: str, *, patients: int, seed: int, small: bool = False) -> Path:
     """Write images under ``folder/name`` and a manifest with a report for each patient; return its path."""
-    rng = np.random.default_rng(seed)
+    rng, shape = np.random.default_rng(seed), (96, 128) if small else (384, 512)
     (folder / name).mkdir(parents=True, exist_ok=True)
     rows = []
     for number in range(patients):

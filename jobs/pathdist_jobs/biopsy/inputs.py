@@ -1,23 +1,52 @@
-"""Biopsy inputs: how they lie in files, their scale, and `check`."""
+"""Biopsy inputs: how they lie in files, their scale, the settings asked for, and `check`."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from pathdist.biopsy.settings import BiopsySettings
-from pathdist_jobs.biopsy.stages import FEATURES
+from pathdist.biopsy.settings import PRESETS, BiopsySettings
+from pathdist.errors import CaseError, RefusedError
+from pathdist_jobs.biopsy.image_stages import NO_MPP
 from pathdist_jobs.checking import check_headers
+from pathdist_jobs.configuration import choose_settings, several
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run, job
-from pathdist_storage import images
-from pathdist_storage.locations import open_file
+from pathdist_storage import images, slides
+from pathdist_storage.locations import is_remote, open_file
 from pathdist_storage.manifest import Case, Layout, Manifest
-from pathdist_storage.store import Result
 
 if TYPE_CHECKING:
     import xarray as xr
 
-LAYOUT = Layout(images.SUFFIXES, columns=("labels", "report", "mpp"))
-SAME_SCALE_WITHIN = 0.02
+LAYOUT = Layout(
+    images.SUFFIXES + slides.SUFFIXES, columns=("labels", "report", "mpp"), companions=slides.companions
+)
+REGION_MAKERS: dict[str, dict[str, str]] = {
+    "ncut": {"regions.method": "ncut"},
+    "grid": {"regions.method": "grid"},
+    "grid-sift": {"regions.method": "grid", "features.kind": "sift"},
+    "kmeans": {"regions.method": "kmeans"},
+}
+
+
+def biopsy_settings(
+    preset: str,
+    config: StrPath | None,
+    changes: Mapping[str, Any] | None,
+    method: str | None,
+    regions: str | None,
+    encoder: StrPath | Sequence[StrPath] | None,
+) -> BiopsySettings:
+    """Each argument overrides those before it."""
+    if regions and regions not in REGION_MAKERS:
+        raise RefusedError(f"unknown regions {regions!r}; choose from {', '.join(REGION_MAKERS)}")
+    settings = choose_settings(PRESETS, preset, config, changes, method)
+    settings = settings.changed(REGION_MAKERS[regions] if regions else {})
+    if settings.method == "bof-svm":
+        return settings.changed({"features.kind": "patches", "encoders.names": ()})
+    names = several([*settings.encoders.names, *map(str, several(encoder))])
+    return settings.changed({"encoders.names": names})
 
 
 def read_scales(manifest: Manifest) -> dict[str, float]:
@@ -26,21 +55,8 @@ def read_scales(manifest: Manifest) -> dict[str, float]:
     return {key: mpp for key, mpp in scales.items() if mpp}
 
 
-def describe_cases(
-    run: Run,
-    cases: Sequence[Case],
-    settings: BiopsySettings,
-    scales: dict[str, float],
-    model_mpp: float | None,
-) -> list[Result]:
-    """Cut and measure each image, at the model's scale where both are known."""
-
-    def zoom(case: Case) -> float:
-        ratio = scales[case.key] / model_mpp if model_mpp and case.key in scales else 1.0
-        return 1.0 if abs(ratio - 1) <= SAME_SCALE_WITHIN else round(ratio, 3)
-
-    items = [(case.source, zoom(case)) for case in cases]
-    return run.map(FEATURES, items, regions=settings.regions, features=settings.features)
+def may_be_slide(case: Case) -> bool:
+    return bool(case.files) and case.files[0].lower().endswith(slides.SUFFIXES + slides.SHARED_SUFFIXES)
 
 
 @job
@@ -51,12 +67,20 @@ def check(
     from pathdist_jobs.biopsy.truth import has_truth, read_truth
 
     def inspect(case: Case) -> None:
-        with open_file(case.files[0]) as file:
-            images.inspect_image(file)
+        location = case.files[0]
+        if may_be_slide(case) and is_remote(location):
+            run.note("Slides and TIFFs on S3 were only found, not opened: that would download them whole.")
+        elif may_be_slide(case) and slides.is_slide(Path(location)):
+            with slides.open_slide(Path(location)) as slide:
+                if math.isnan(slide.mpp[0]) and case.key not in scales:
+                    raise CaseError(NO_MPP)
+        else:
+            with open_file(location) as file:
+                images.inspect_image(file)
 
     run.writes_to(out)
     manifest = run.read(input, LAYOUT)
-    read_scales(manifest)
+    scales = read_scales(manifest)
     if has_truth(manifest):
         read_truth(run, vocabulary)
     return check_headers(run, inspect)

@@ -1,37 +1,67 @@
-"""The biopsy task's part of the report."""
+"""The biopsy report's pictures, and its count of terms."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pathdist.evaluation.multilabel import THRESHOLD
-from pathdist_jobs.report.content import Chart, Curve, Picture, Section, Shape, outline, with_interval
-from pathdist_storage.schema import Record
-from pathdist_storage.store import Result
-
-if TYPE_CHECKING:
-    import xarray as xr
+from pathdist_jobs.biopsy.applying import Annotated
+from pathdist_jobs.report.content import Picture, Section, Shape, outline
+from pathdist_storage.store import load_all
 
 REGIONS_LAYER = "regions"
+MAX_FIELDS_MARKED = 200
+SLIDE_WIDTH = 400
 
 
-def region_picture(described: Result, predicted: Record, terms: Sequence[str]) -> Picture:
-    """Outline the regions, and fill for each term present those that score it in the top of their range."""
-    stored = described.load("thumbnail", "label_map")
-    label_map = stored["label_map"]
-    paths = [outline(label_map == region) for region in predicted.get("region", ())]
-    shapes = [Shape(path, REGIONS_LAYER) for path in paths]
-    present = np.flatnonzero(predicted["probability"] > THRESHOLD)
-    for column in present if paths else ():
-        scores = predicted["region_probability"][:, column]
-        shapes += [
-            Shape(paths[row], terms[column], f"{terms[column]} {scores[row]:.2f}", filled=True)
-            for row in np.flatnonzero(scores >= (scores.max() + np.median(scores)) / 2)
-        ]
-    caption = ", ".join(f"{terms[column]} {predicted['probability'][column]:.2f}" for column in present)
-    return Picture(stored["thumbnail"], label_map.shape[1], label_map.shape[0], shapes, caption or "no term")
+def case_picture(case: Annotated, terms: Sequence[str]) -> Picture:
+    """Draw an image's regions or a slide's fields, and fill those where each term present sits."""
+    slide, probability = case.described.slide, case.record["probability"].tolist()
+    located = "region_probability" in case.record
+    if slide:
+        stored = slide.load("thumbnail", "size")
+        scale = SLIDE_WIDTH / stored["size"][1]
+        height, width = max(round(scale * stored["size"][0]), 1), SLIDE_WIDTH
+        shapes = _field_shapes(case, terms, scale) if located else []
+    else:
+        stored = case.described.pieces[0][0].load("thumbnail", "label_map")
+        height, width = stored["label_map"].shape[1:]
+        shapes = _region_shapes(case, terms) if located else []
+    found = [
+        f"{term} {value:.2f}" for term, value in zip(terms, probability, strict=True) if value > THRESHOLD
+    ]
+    return Picture(stored["thumbnail"], width, height, shapes, ", ".join(found) or "no term")
+
+
+def _region_shapes(case: Annotated, terms: Sequence[str]) -> list[Shape]:
+    [(label_map, _, scores)] = case.fields()
+    paths = {
+        region: outline(label_map == region) for region in np.flatnonzero(~np.isnan(scores[:, 0])).tolist()
+    }
+    return [Shape(path, REGIONS_LAYER, faint=True) for path in paths.values()] + [
+        _filled(paths[region], terms[column], scores[region, column])
+        for column, region in np.argwhere(case.shown(scores).T).tolist()
+    ]
+
+
+def _field_shapes(case: Annotated, terms: Sequence[str], scale: float) -> list[Shape]:
+    records = load_all([piece[0] for piece in case.described.pieces], "field_box")
+    boxes = np.concatenate([record["field_box"] for record in records]) * scale
+    paths = [
+        f"M{left:.1f} {top:.1f}H{right:.1f}V{bottom:.1f}H{left:.1f}Z" for left, top, right, bottom in boxes
+    ]
+    shapes = [Shape("".join(paths), REGIONS_LAYER, faint=True)] if len(paths) <= MAX_FIELDS_MARKED else []
+    for column in np.flatnonzero(case.record["probability"] > THRESHOLD).tolist():
+        scores = case.record["field_probability"][:, column]
+        best = [row for row in np.argsort(-scores)[:MAX_FIELDS_MARKED] if scores[row] > THRESHOLD]
+        shapes += [_filled(paths[row], terms[column], scores[row]) for row in best]
+    return shapes
+
+
+def _filled(path: str, term: str, score: float) -> Shape:
+    return Shape(path, term, f"{term} {score:.2f}", filled=True)
 
 
 def terms_section(
@@ -42,37 +72,3 @@ def terms_section(
     ]
     rows = [[term, f"{images:,}", f"{people:,}"] for term, images, people in zip(terms, *counts, strict=True)]
     return Section("Terms found", "Where the probability is above 0.5.", ["term", "images", "patients"], rows)
-
-
-def score_sections(scores: "xr.Dataset", protocol: str) -> list[Section]:
-    methods, metrics = scores["learner"].values.tolist(), scores["metric"].values.tolist()
-    names = [metric.replace("_", " ").replace("auc", "AUC") for metric in metrics]
-
-    def cells(figures: "xr.DataArray") -> list[str]:
-        return [with_interval(*figure) for figure in figures.values]
-
-    overall = [[method, *cells(scores["macro"].sel(learner=method))] for method in methods]
-    curves = [
-        Curve(
-            method,
-            scores["predicted"].sel(learner=method).values.tolist(),
-            *scores["observed"].sel(learner=method).values.T.tolist(),
-        )
-        for method in methods[:-1]
-    ]
-    calibration = Chart(
-        "Calibration, all terms", "predicted probability", "share present", curves, diagonal=True
-    )
-    text = f"{protocol} Means over terms, with 95% intervals from resampling patients."
-    sections = [Section("Scores", text, ["", "Hamming accuracy", *names[1:]], overall, [calibration])]
-    majority = scores["per_term"].sel(learner=methods[-1], metric="accuracy", bound="value").values
-    for method in methods[:-1]:
-        rows = [
-            [term, f"{patients:,}", f"{base:.3f}", *cells(scores["per_term"].sel(learner=method, term=term))]
-            for term, patients, base in zip(
-                scores["term"].values.tolist(), scores["patients_with"].values, majority, strict=True
-            )
-        ]
-        columns = ["term", "patients with it", "majority's accuracy", *names]
-        sections.append(Section(f"By term: {method}", "", columns, rows))
-    return sections

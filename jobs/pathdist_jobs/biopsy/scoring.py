@@ -1,6 +1,7 @@
 """From held-out probabilities to scores with patient-bootstrap intervals, beside the majority baseline."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,16 +11,18 @@ from numpy.typing import NDArray
 from pathdist.biopsy.settings import BiopsySettings
 from pathdist.evaluation import TERM_METRICS, mean_defined, percentile_interval
 from pathdist_jobs.answers import Outputs, Sheet
-from pathdist_jobs.biopsy.annotation import answer_for
+from pathdist_jobs.biopsy.applying import Annotated, answer_for
 from pathdist_jobs.biopsy.cohort import Cohort
-from pathdist_jobs.biopsy.page import region_picture, score_sections
+from pathdist_jobs.biopsy.describing import Described
+from pathdist_jobs.biopsy.page import case_picture
+from pathdist_jobs.biopsy.placement import RegionTruth
+from pathdist_jobs.biopsy.score_page import score_sections
 from pathdist_jobs.biopsy.stages import SCORES
 from pathdist_jobs.biopsy.truth import TRUTH
 from pathdist_jobs.run import Run
 from pathdist_storage.datasets import declared_dataset
 from pathdist_storage.manifest import Case
 from pathdist_storage.schema import Variable
-from pathdist_storage.store import Result
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -38,81 +41,156 @@ VARIABLES = TRUTH | {
     "predicted": Variable(("learner", "bin"), "float64", "mean probability in each tenth of its range"),
     "observed": Variable(("learner", "bin", "bound"), "float64", "share present in that tenth"),
     "patients_with": Variable(("term",), "int32", "patients with the term"),
+    "difference": Variable(
+        ("learner", "metric", "bound"),
+        "float64",
+        "macro less the first learner's, on the same draws of patients",
+    ),
+    "variance": Variable(("learner", "term"), "float64", "of the term's accuracy over holdout splits"),
+    "macro_variance": Variable(("learner",), "float64", "of Hamming accuracy over holdout splits"),
+    "region_auc": Variable(("learner", "term", "bound"), "float64", "AUC of regions against the masks"),
+    "macro_region_auc": Variable(("learner", "bound"), "float64", "its mean over terms"),
 }
 
 
 @dataclass(frozen=True)
+class Learner:
+    """A method with a region maker, or a saved model, and what it said of images held out from it."""
+
+    method: str
+    maker: str
+    probability: NDArray[Any]
+    """(rounds, cohort rows, terms), NaN for training rows."""
+    located: list[dict[int, NDArray[Any]]]
+    """For each round and case, (regions, terms)."""
+    region_truth: RegionTruth
+    seconds: tuple[float, float] | None = None
+    """Processor time of one fit, and of predicting for one image."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.method}/{self.maker}" if self.maker else self.method
+
+
+@dataclass(frozen=True)
 class HeldOut:
-    """``probability`` is (methods and the baseline, rounds, cohort rows, terms), NaN for training rows."""
+    """``majority`` is shaped as a learner's probability. The rounds are ``splits`` runs of repeats."""
 
     cohort: Cohort
-    described: list[Result]
-    terms: list[str]
-    methods: list[str]
-    probability: NDArray[Any]
+    described: list[Described]
+    learners: list[Learner]
+    majority: NDArray[Any]
     protocol: str
+    splits: int = 1
 
 
 def finish_with_scores(
     run: Run, cases: Sequence[Case], held_out: HeldOut, settings: BiopsySettings, seed: int
 ) -> "xr.Dataset":
-    cohort, terms, methods = held_out.cohort, held_out.terms, [*held_out.methods, BASELINE]
+    cohort, learners, terms = held_out.cohort, held_out.learners, held_out.cohort.terms
+    names = [*(learner.name for learner in learners), BASELINE]
+    rounds = np.stack([*(learner.probability for learner in learners), held_out.majority], dtype=np.float32)
     truth = np.full((len(cases), len(terms)), np.nan)
     truth[cohort.rows] = cohort.targets
-    probability = np.full((len(methods), *truth.shape), np.nan)
-    probability[:, cohort.rows] = mean_defined(held_out.probability, axis=1)
+    probability = np.full((len(names), *truth.shape), np.nan)
+    probability[:, cohort.rows] = mean_defined(rounds, axis=1)
     values = {"truth": truth, "probability": probability, "patients_with": cohort.patients_with(1)}
-    values |= _scores(run, held_out, settings.evaluation.replicates, seed)
+    values |= _scores(run, held_out, rounds, settings.evaluation.replicates, seed)
+    values |= _region_scores(run, held_out, settings.evaluation.replicates, seed)
     dataset = declared_dataset(
-        VARIABLES, values, learner=methods, term=terms, metric=list(TERM_METRICS), bound=list(BOUNDS)
+        VARIABLES, values, learner=names, term=terms, metric=list(TERM_METRICS), bound=list(BOUNDS)
     )
 
     records = [{} if np.isnan(row).any() else {"probability": row} for row in probability[0]]
-    answers = [answer_for(*each, terms) for each in zip(cases, cohort.described, records, strict=True)]
-    figures = [
-        (method, term, metric, *np.round(figure, 6).tolist())
-        for method, macro, per_term in zip(methods, values["macro"], values["per_term"], strict=True)
-        for term, names, scores in [
-            ("", MACRO_NAMES, macro),
-            *((t, TERM_METRICS, s) for t, s in zip(terms, per_term, strict=True)),
-        ]
-        for metric, figure in zip(names, scores, strict=True)
-    ]
-    metrics: dict[str, Any] = {method: {} for method in methods}
-    for method, term, metric, *figure in figures:
-        group = metrics[method].setdefault("terms", {}).setdefault(term, {}) if term else metrics[method]
+    answers = [answer_for(*each, terms) for each in zip(cases, cohort.results, records, strict=True)]
+    figures = [(*row[:3], *np.round(row[3], 6).tolist()) for row in _figures(values, names, terms)]
+    metrics: dict[str, Any] = {name: {} for name in names}
+    for name, term, metric, *figure in figures:
+        group = metrics[name].setdefault("terms", {}).setdefault(term, {}) if term else metrics[name]
         group[metric] = dict(zip(BOUNDS, figure, strict=True))
+    sheets = {"metrics.csv": Sheet(("method", "term", "metric", *BOUNDS), figures)}
+    times = {each.name: each.seconds for each in learners if each.seconds}
+    if times:
+        rows = [(name, round(fit, 3), round(image, 6)) for name, (fit, image) in times.items()]
+        sheets["times.csv"] = Sheet(("method", "seconds_per_fit", "seconds_per_image"), rows)
     outputs = Outputs(
         dataset,
-        sheets={"metrics.csv": Sheet(("method", "term", "metric", *BOUNDS), figures)},
-        sections=score_sections(dataset, held_out.protocol),
+        sheets=sheets,
+        sections=score_sections(
+            dataset, held_out.protocol, [(each.method, each.maker) for each in learners], times
+        ),
         pictures=lambda row: (
-            [region_picture(held_out.described[row], records[row], terms)] if records[row] else []
+            [case_picture(Annotated(held_out.described[row], records[row]), terms)] if records[row] else []
         ),
         metrics=metrics,
     )
     return run.finish(answers, outputs, settings=settings, seed=seed)
 
 
-def _scores(run: Run, held_out: HeldOut, replicates: int, seed: int) -> dict[str, NDArray[Any]]:
-    cohort, (methods, rounds) = held_out.cohort, held_out.probability.shape[:2]
+def _figures(
+    values: dict[str, NDArray[Any]], names: Sequence[str], terms: Sequence[str]
+) -> Iterator[tuple[str, str, str, NDArray[Any]]]:
+    """Yield each learner's name, a term or nothing, a metric, and its `BOUNDS`."""
+    for row, name in enumerate(names):
+        overall = dict(zip(MACRO_NAMES, values["macro"][row], strict=True))
+        by_term = [dict(zip(TERM_METRICS, each, strict=True)) for each in values["per_term"][row]]
+        if row:
+            differences = zip(MACRO_NAMES[:3], values["difference"][row], strict=False)
+            overall |= {f"{metric}_less_first": figure for metric, figure in differences}
+        if "region_auc" in values and name != BASELINE:
+            overall["region_auc"] = values["macro_region_auc"][row]
+            by_term = [
+                own | {"region_auc": auc} for own, auc in zip(by_term, values["region_auc"][row], strict=True)
+            ]
+        for term, figures in zip(["", *terms], [overall, *by_term], strict=True):
+            yield from ((name, term, metric, figure) for metric, figure in figures.items())
+
+
+def _scores(
+    run: Run, held_out: HeldOut, probability: NDArray[Any], replicates: int, seed: int
+) -> dict[str, NDArray[Any]]:
+    cohort, (learners, rounds) = held_out.cohort, probability.shape[:2]
     # Prevalence differs a little between folds; that must not pass for a ranking of the images.
-    probability = held_out.probability.astype(np.float32)
     baseline = probability[-1]
     probability[-1] = np.where(np.isnan(baseline), np.nan, mean_defined(baseline, axis=1)[:, None])
     scored = run.share({"probability": probability, "truth": cohort.targets, "groups": cohort.groups})
-    results = run.map(SCORES, np.ndindex(methods, rounds), scored=scored, replicates=replicates, seed=seed)
-    values: dict[str, list[Any]] = {"per_term": [], "macro": [], "predicted": [], "observed": []}
-    for method in range(methods):
-        records = [result.load() for result in results[method * rounds : (method + 1) * rounds]]
-        scores = mean_defined([record["scores"] for record in records], axis=0)
-        weight, predicted, observed = np.moveaxis(sum(record["calibration"] for record in records), -1, 0)
+    results = run.map(SCORES, np.ndindex(learners, rounds), scored=scored, replicates=replicates, seed=seed)
+    values: dict[str, list[Any]] = defaultdict(list)
+    macros = []
+    for learner in range(learners):
+        records = [result.load() for result in results[learner * rounds : (learner + 1) * rounds]]
+        by_round = np.array([record["scores"] for record in records])
+        scores = mean_defined(by_round, axis=0)
+        weight, predicted, observed = np.sum([record["calibration"] for record in records], axis=0).transpose(
+            2, 0, 1
+        )
         weight = np.where(weight > 0, weight, np.nan)
+        macros.append(mean_defined(scores, axis=1))
         values["per_term"].append(_with_bounds(scores))
-        values["macro"].append(_with_bounds(mean_defined(scores, axis=1)))
+        values["macro"].append(_with_bounds(macros[-1]))
+        values["difference"].append(_with_bounds(macros[-1] - macros[0]))
         values["predicted"].append(predicted[0] / weight[0])
         values["observed"].append(_with_bounds(observed / weight))
+        if held_out.splits > 1:
+            accuracy = by_round[:, 0, :, 0].reshape(held_out.splits, -1, len(cohort.terms)).mean(axis=1)
+            values["variance"].append(accuracy.var(axis=0, ddof=1))
+            values["macro_variance"].append(mean_defined(accuracy, axis=1).var(ddof=1))
     return {name: np.array(each) for name, each in values.items()}
+
+
+def _region_scores(run: Run, held_out: HeldOut, replicates: int, seed: int) -> dict[str, NDArray[Any]]:
+    cohort, learners = held_out.cohort, held_out.learners
+    groups = dict(zip(cohort.rows, cohort.groups.tolist(), strict=True))
+    auc = np.full((replicates + 1, len(learners) + 1, len(cohort.terms)), np.nan)
+    for row, learner in enumerate(learners):
+        scored = learner.region_truth.scored(learner.located, groups, cohort.terms)
+        if scored is None:
+            return {}
+        rounds = np.ndindex(len(learner.located))
+        results = run.map(SCORES, rounds, scored=run.share(scored), replicates=replicates, seed=seed)
+        scores = mean_defined([result.load()["scores"] for result in results], axis=0)
+        auc[:, row] = scores[..., TERM_METRICS.index("auc")]
+    return {"region_auc": _with_bounds(auc), "macro_region_auc": _with_bounds(mean_defined(auc, axis=2))}
 
 
 def _with_bounds(replicates: NDArray[Any]) -> NDArray[Any]:

@@ -1,74 +1,31 @@
-"""The biopsy stages: what workers run."""
+"""The biopsy stages that learn, predict and score. Those that read pixels are in `image_stages`."""
 
 import functools
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from pathdist import biopsy, evaluation, miml
-from pathdist.biopsy.settings import DESCRIPTION_VERSION, FeatureSettings, RegionSettings
-from pathdist.errors import CaseError
+from pathdist_jobs.biopsy.image_stages import BOX
 from pathdist_jobs.runner.stage import Stage
-from pathdist_storage import images
 from pathdist_storage.schema import Record, Variable
-from pathdist_storage.sources import Source
 from pathdist_storage.store import Result, Shared, load_all
 
-LEARNER_VERSION = 1
+LEARNER_VERSION = 2
+REPLICATES_AT_ONCE = 128
+SECONDS = Variable((), "float64", "processor time that it took", "seconds")
+
+Piece = tuple[Result, ...]
+"""The features of an image or of a batch of a slide's fields, then each encoder's."""
 
 
-def describe_image(
-    item: tuple[Source, float], *, regions: RegionSettings, features: FeatureSettings
-) -> Record:
-    source, zoom = item
-    rgb = images.decode_rgb(source.read())
-    height, width = rgb.shape[:2]
-    if zoom != 1:
-        if height * width * zoom**2 > images.MAX_PIXELS:
-            raise CaseError(f"at the model's scale it would be {zoom:g} times as wide, too large; check mpp")
-        size = max(1, round(width * zoom)), max(1, round(height * zoom))
-        rgb = np.asarray(cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC))
-    described = biopsy.describe(rgb, regions, features)
-    label_map = described.label_map
-    boxes = np.array(
-        [cv2.boundingRect((label_map == r).view(np.uint8)) for r in range(len(described.tissue))]
-    )
-    boxes[:, 2:] += boxes[:, :2]
-    return {
-        "features": described.features,
-        "tissue": described.tissue,
-        "box": np.rint(boxes * np.tile([width / label_map.shape[1], height / label_map.shape[0]], 2)),
-        "label_map": label_map,
-        "thumbnail": images.encode_jpeg(described.thumbnail),
-        "size": (height, width),
-    }
-
-
-BOX = Variable(
-    ("region", "edge"), "int32", "left, top, right and bottom of the region in the image", "pixels"
-)
-FEATURES = Stage(
-    "biopsy-features",
-    (1, DESCRIPTION_VERSION, images.VERSION),
-    {
-        "features": Variable(("region", "feature"), "float32", "the paper's 9 features, then any others"),
-        "tissue": Variable(("region",), "float32", "share of the region that is tissue"),
-        "box": BOX,
-        "label_map": Variable(("row", "column"), "uint8", "the region of each pixel of the thumbnail"),
-        "thumbnail": Variable((), "bytes", "the image as it was cut, in JPEG"),
-        "size": Variable(("axis",), "int32", "height and width of the image, as displayed", "pixels"),
-    },
-    describe_image,
-    batch=64,
-    limit_s=120,
-)
-
-
-def bag_of(described: Record) -> NDArray[np.float32]:
-    return described["features"][biopsy.in_bag(described["tissue"])]
+def bag_of(records: Sequence[Record]) -> NDArray[np.float32]:
+    """Join a piece's features side by side, for the regions that hold tissue."""
+    return np.hstack([record["features"] for record in records])[biopsy.in_bag(records[0]["tissue"])]
 
 
 @dataclass(frozen=True)
@@ -99,43 +56,49 @@ def _training_set(cohort: Shared, rows: tuple[int, ...], terms: tuple[int, ...])
 
 def fit_member(item: tuple[Fit, "miml.MemberSpec"], *, cohort: Shared) -> Record:
     fit, spec = item
-    return {
-        "member": fit.estimator.fit_member(_training_set(cohort, tuple(fit.rows), tuple(fit.terms)), spec)
-    }
+    data, started = _training_set(cohort, tuple(fit.rows), tuple(fit.terms)), time.thread_time()
+    return {"member": fit.estimator.fit_member(data, spec), "seconds": time.thread_time() - started}
 
 
 MEMBERS = Stage(
     "biopsy-members",
     LEARNER_VERSION,
-    {"member": Variable((), "object", "a group of base learners, fitted on one fold")},
+    {"member": Variable((), "object", "one independent piece of a fit"), "seconds": SECONDS},
     fit_member,
 )
 
 
 def combine_members(item: tuple[Fit, list[Result]], *, cohort: Shared) -> Record:
-    fit, members = item
-    data = _training_set(cohort, tuple(fit.rows), tuple(fit.terms))
-    return {"estimator": fit.estimator.combine(data, [record["member"] for record in load_all(members)])}
+    fit, records = item[0], load_all(item[1])
+    data, started = _training_set(cohort, tuple(fit.rows), tuple(fit.terms)), time.thread_time()
+    predictor = fit.estimator.combine(data, [record["member"] for record in records]).predictor_
+    seconds = time.thread_time() - started + sum(record["seconds"] for record in records)
+    return {"predictor": predictor, "seconds": seconds}
 
 
 ESTIMATORS = Stage(
     "biopsy-estimators",
     LEARNER_VERSION,
-    {"estimator": Variable((), "object", "the fitted learner")},
+    {"predictor": Variable((), "object", "the fitted learner"), "seconds": SECONDS},
     combine_members,
 )
 
 
-def predict_image(described: Result, *, model: Shared) -> Record:
-    estimator, record = model.load()["estimator"], described.load("features", "tissue", "box")
-    bags = [bag_of(record)]
-    regions = np.flatnonzero(biopsy.in_bag(record["tissue"]))
+def predict_fields(piece: Piece, *, model: Shared) -> Record:
+    predictor: miml.Predictor = model.load()["predictor"]
+    record = piece[0].load("features", "tissue", "field", "box")
+    kept = biopsy.in_bag(record["tissue"])
+    instances = bag_of([record, *load_all(piece[1:])])
+    bags = np.split(instances, np.bincount(record["field"][kept]).cumsum()[:-1])
+    probability, located = predictor.located(bags)
+    regions = np.full((len(kept), predictor.terms), np.nan)
+    regions[kept] = np.concatenate(located)
     return {
-        "probability": estimator.predict_proba(bags)[0],
-        "novelty": estimator.novelty(bags)[0] / estimator.novelty_threshold_,
-        "region": regions,
-        "region_probability": estimator.predict_regions(bags)[0],
-        "box": record["box"][regions],
+        "probability": probability,
+        "novelty": predictor.novelties(bags) / predictor.novelty.threshold,
+        "tissue": np.bincount(record["field"], record["tissue"]) / np.bincount(record["field"]),
+        "region_probability": regions,
+        "box": record["box"],
     }
 
 
@@ -143,29 +106,59 @@ PREDICTIONS = Stage(
     "biopsy-predictions",
     LEARNER_VERSION,
     {
-        "probability": Variable(("term",), "float32", "probability that the image shows the term"),
-        "novelty": Variable((), "float32", "distance from the training data; above 1 is flagged"),
-        "region": Variable(("region",), "int32", "number of each region that holds tissue"),
+        "probability": Variable(("field", "term"), "float32", "probability that the field shows the term"),
+        "novelty": Variable(("field",), "float32", "distance from the training data; above 1 is flagged"),
+        "tissue": Variable(("field",), "float32", "mean share of tissue in the field's regions"),
         "region_probability": Variable(
-            ("region", "term"), "float32", "probability that the region shows the term"
+            ("region", "term"), "float32", "probability that the region shows the term; NaN for glass"
         ),
         "box": BOX,
     },
-    predict_image,
+    predict_fields,
     batch=1024,
-    limit_s=120,
+    limit_s=600,
 )
 
 
-def predict_held_out(item: tuple[Result, NDArray[np.intp]], *, cohort: Shared) -> Record:
-    fitted, rows = item
-    return {"probability": fitted.load()["estimator"].predict_proba(bags_of(cohort.load(), rows))}
+def predict_slide(pieces: Sequence[Piece], *, model: Shared) -> Record:
+    bag = np.concatenate([bag_of(load_all(piece)) for piece in pieces])
+    return {"probability": model.load()["predictor"].probabilities([bag])[0]}
+
+
+SLIDE_PREDICTIONS = Stage(
+    "biopsy-slide-predictions",
+    LEARNER_VERSION,
+    {
+        "probability": Variable(
+            ("term",), "float32", "for a slide as one bag, as in a model trained on slides"
+        )
+    },
+    predict_slide,
+    batch=64,
+)
+
+
+def predict_held_out(item: tuple[Result, NDArray[np.intp]], *, cohort: Shared, locate: bool) -> Record:
+    predictor, bags = item[0].load("predictor")["predictor"], bags_of(cohort.load(), item[1])
+    started = time.thread_time()
+    probability, located = predictor.located(bags) if locate else (predictor.probabilities(bags), [])
+    return {
+        "probability": probability,
+        "region_probability": np.concatenate([probability[:0], *located]),
+        "seconds": time.thread_time() - started,
+    }
 
 
 HELD_OUT = Stage(
     "biopsy-held-out",
     LEARNER_VERSION,
-    {"probability": Variable(("image", "term"), "float32", "probabilities for a split's test images")},
+    {
+        "probability": Variable(("image", "term"), "float32", "probabilities for a split's test images"),
+        "region_probability": Variable(
+            ("region", "term"), "float32", "for their regions, if there are masks"
+        ),
+        "seconds": SECONDS,
+    },
     predict_held_out,
 )
 
@@ -174,12 +167,15 @@ def score_round(index: tuple[int, ...], *, scored: Shared, replicates: int, seed
     """Score one round of one method. Every unit draws the same patients, so differences are paired."""
     data = scored.load()
     probability, truth = data["probability"][index], data["truth"]
-    drawn = evaluation.bootstrap_weights(data["groups"], replicates, rng=np.random.default_rng(seed))
-    weights = np.vstack([np.ones_like(drawn[:1]), drawn])
-    return {
-        "scores": evaluation.score_terms(truth, probability, weights),
-        "calibration": evaluation.calibration_sums(truth, probability, weights),
-    }
+    patients, patient_of_row = np.unique(data["groups"], return_inverse=True)
+    drawn = evaluation.bootstrap_weights(patients, replicates, rng=np.random.default_rng(seed))
+    draws = np.vstack([np.ones_like(drawn[:1]), drawn])
+    scores, calibration = [], []
+    for first in range(0, len(draws), REPLICATES_AT_ONCE):
+        weights = draws[first : first + REPLICATES_AT_ONCE, patient_of_row]
+        scores.append(evaluation.score_terms(truth, probability, weights))
+        calibration.append(evaluation.calibration_sums(truth, probability, weights))
+    return {"scores": np.concatenate(scores), "calibration": np.concatenate(calibration)}
 
 
 SCORES = Stage(

@@ -1,22 +1,20 @@
 """`biopsy train`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pathdist.biopsy import make_estimator
-from pathdist.biopsy.settings import PRESETS
 from pathdist_jobs.answers import Answer, Outputs
-from pathdist_jobs.biopsy.cohort import fit_all, gather_cohort
-from pathdist_jobs.biopsy.inputs import LAYOUT, read_scales
-from pathdist_jobs.biopsy.stages import Fit
+from pathdist_jobs.biopsy.applying import about_inputs
+from pathdist_jobs.biopsy.cohort import Cohort, describe_labelled, fit_all, terms_to_learn
+from pathdist_jobs.biopsy.inputs import LAYOUT, biopsy_settings, read_scales
 from pathdist_jobs.biopsy.truth import TRUTH, read_truth
-from pathdist_jobs.configuration import choose_settings
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.report.content import Section
 from pathdist_jobs.run import Run, job
 from pathdist_storage.datasets import declared_dataset
+from pathdist_storage.encoders import find_encoder
 from pathdist_storage.schema import Variable
 
 if TYPE_CHECKING:
@@ -38,6 +36,8 @@ def train(
     *,
     vocabulary: StrPath | None = None,
     method: str | None = None,
+    regions: str | None = None,
+    encoder: StrPath | Sequence[StrPath] | None = None,
     preset: str = "default",
     config: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -45,26 +45,25 @@ def train(
     overwrite: bool = False,
 ) -> "xr.Dataset":
     """Fit a model on the manifest's ``labels`` or reports, and save it to ``model``."""
-    chosen = choose_settings(PRESETS, preset, config, settings, method)
+    chosen = biopsy_settings(preset, config, settings, method, regions, encoder)
     run.saves_to(model, overwrite=overwrite)
     run.writes_to(out)
-    scales = read_scales(run.read(manifest, LAYOUT, required=["patient"]))
+    stated = read_scales(run.read(manifest, LAYOUT, required=["patient"]))
     truth = read_truth(run, vocabulary)
+    encoders = [find_encoder(name) for name in chosen.encoders.names]
     cases = run.admit()
 
-    cohort = gather_cohort(run, cases, truth, scales, chosen)
-    learnt = cohort.learnable(chosen.min_patients)
-    (fitted,), _ = fit_all(
-        run, cohort, [Fit(make_estimator(chosen, seed), np.arange(len(cohort.rows)), learnt)]
-    )
-    about = {
+    described, scale = describe_labelled(run, cases, truth, stated, chosen, encoders)
+    cohort = Cohort.of(cases, [described], truth, truth.terms)
+    learnt = terms_to_learn(run, cohort, chosen.min_patients)
+    (fitted,), _ = fit_all(run, cohort, described, chosen, [(seed, np.arange(len(cohort.rows)), learnt)])
+    about = about_inputs(scale, encoders, [described[row] for row in cohort.rows]) | {
         "terms": [truth.terms[column] for column in learnt],
         "not_learnt": [term for column, term in enumerate(truth.terms) if column not in learnt],
         "prevalence": np.nanmean(cohort.targets[:, learnt], axis=0).tolist(),
-        "mpp": cohort.mpp,
     }
     trained_on = [cases[row] for row in cohort.rows]
-    run.save(fitted.load() | {"vocabulary": truth.vocabulary}, chosen, trained_on, about=about)
+    run.save(fitted.load("predictor") | {"vocabulary": truth.vocabulary}, chosen, trained_on, about=about)
 
     values = {
         "learnt": np.isin(range(len(truth.terms)), learnt),
@@ -81,5 +80,5 @@ def train(
         ),
         sections=[Section("Terms", "", ["term", "learnt", "patients with", "patients without"], rows)],
     )
-    answers = [Answer(case, result) for case, result in zip(cases, cohort.described, strict=True)]
+    answers = [Answer(case, result) for case, result in zip(cases, cohort.results, strict=True)]
     return run.finish(answers, outputs, settings=chosen, seed=seed)

@@ -133,7 +133,7 @@ def labels(
                 doubt=any(finding.status == "uncertain" for finding in findings),
             )
         )
-    counts = Counter(row[1:3] for row in rows)
+    counts: Counter[tuple[str, str]] = Counter(row[1:3] for row in rows)
     table = [[term, *(f"{counts[term, status]:,}" for status in STATUSES)] for term in truth.terms]
     outputs = Outputs(
         declared_dataset(TRUTH, {"truth": truth.targets(cases, truth.terms)}, term=list(truth.terms)),

@@ -1,0 +1,77 @@
+"""A fitted learner as plain data. It needs NumPy alone, so annotating starts quickly."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pathdist.miml.bags import Bags, Floats
+from pathdist.miml.novelty import Novelty
+
+
+class Scorer(ABC):
+    """What a learner has learnt."""
+
+    @abstractmethod
+    def of_bags(self, bags: Bags) -> Floats:
+        """Return (bags, terms) probabilities."""
+
+    def of_bags_and_instances(self, bags: Bags) -> tuple[Floats, Floats]:
+        """Also return (instances, terms). Unless the learner knows better, each is a bag of its own."""
+        return self.of_bags(bags), self.of_bags(bags.singletons())
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Answers for lists of (instances, features) arrays."""
+
+    scorer: Scorer
+    novelty: Novelty
+    features: int
+    terms: int
+
+    def probabilities(self, bags: Sequence[ArrayLike]) -> Floats:
+        """Return (bags, terms)."""
+        chunks = Bags.of(bags, self.features).chunks()
+        return np.concatenate([np.empty((0, self.terms)), *map(self.scorer.of_bags, chunks)])
+
+    def located(self, bags: Sequence[ArrayLike]) -> tuple[Floats, list[Floats]]:
+        """Return (bags, terms), and (instances, terms) for each bag."""
+        whole: list[Floats] = [np.empty((0, self.terms))]
+        parts = []
+        for chunk in Bags.of(bags, self.features).chunks():
+            of_bags, of_instances = self.scorer.of_bags_and_instances(chunk)
+            whole.append(of_bags)
+            parts += chunk.split(of_instances)
+        return np.concatenate(whole), parts
+
+    def novelties(self, bags: Sequence[ArrayLike]) -> Floats:
+        """Return (bags,). Above ``novelty.threshold``, a bag is unlike the training data."""
+        return self.novelty.scores(Bags.of(bags, self.features))
+
+
+def gather_probabilities(
+    probabilities: ArrayLike, weights: ArrayLike | None = None, top_share: float = 1.0
+) -> Floats:
+    """Return (terms,): the mean of (parts, terms) over the most probable ``top_share`` of the weight.
+
+    One report labels all of a patient's images, so each image's probability already estimates the
+    patient's, and their plain mean stays calibrated. A lesion fills only part of a slide, which calls for
+    a smaller share. Unlike a maximum, neither rises when there is more of the same.
+
+    >>> gather_probabilities([[0.25], [0.75]]).tolist()
+    [0.5]
+    >>> gather_probabilities([[0.25], [0.75]] * 50, top_share=0.5).tolist()
+    [0.75]
+    """
+    values = np.asarray(probabilities, float)
+    shares = np.ones(len(values)) if weights is None else np.asarray(weights, float)
+    order = np.argsort(-values, axis=0)
+    reached = np.minimum(shares[order].cumsum(axis=0) / (top_share * shares.sum()), 1)
+    return (np.take_along_axis(values, order, axis=0) * np.diff(reached, axis=0, prepend=0)).sum(axis=0)
+
+
+def sigmoid(logits: Floats) -> Floats:
+    return np.exp(-np.logaddexp(0, -logits))

@@ -1,0 +1,153 @@
+"""Two baselines that turn a bag into one vector, and then fit a support vector machine for each term."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pathdist.errors import RefusedError
+from pathdist.evaluation import patient_folds
+from pathdist.miml.bags import Bags, Floats, TrainingSet
+from pathdist.miml.base import BagClassifier, MemberSpec
+from pathdist.miml.hausdorff import hausdorff, leading_axes, scaled
+from pathdist.miml.predictor import Scorer, sigmoid
+from pathdist.miml.views import SAMPLE_INSTANCES, Expansion, Kernel, Scaling, View, kmeans, squared_distances
+
+PENALTIES = (1.0, 10.0)
+FOLDS = 3
+MEDOID_ROUNDS = 2
+
+
+@dataclass(frozen=True)
+class MedoidDistances:
+    """A bag's Hausdorff distances from some typical bags."""
+
+    scaling: Scaling
+    medoids: Bags
+
+    def __call__(self, bags: Bags) -> Floats:
+        return hausdorff(scaled(bags, self.scaling), self.medoids, average=False)
+
+
+@dataclass(frozen=True)
+class WordCounts:
+    """The square root of each word's share among a bag's patches."""
+
+    scaling: Scaling
+    words: Floats
+
+    def __call__(self, bags: Bags) -> Floats:
+        counts = []
+        for bag in bags.split(bags.instances):
+            patches = self.scaling(bag.reshape(-1, self.words.shape[1]))
+            nearest = squared_distances(patches, self.words).argmin(axis=1)
+            counts.append(np.bincount(nearest, minlength=len(self.words)) / len(patches))
+        return np.sqrt(counts, dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class Machines(Scorer):
+    """Every term's support vector machine, as one expansion whose values are log odds."""
+
+    embedding: MedoidDistances | WordCounts
+    expansion: Expansion
+
+    def of_bags(self, bags: Bags) -> Floats:
+        return sigmoid(self.expansion.logits(Bags(self.embedding(bags), np.arange(len(bags) + 1)))[0][:, 0])
+
+
+class EmbeddingSVM(BagClassifier):
+    @abstractmethod
+    def _embedding(self, bags: Bags, rng: np.random.Generator) -> MedoidDistances | WordCounts: ...
+
+    def _fit_member(self, data: TrainingSet, spec: MemberSpec) -> Machines:
+        rng = spec.rng(0)
+        embedding = self._embedding(data.bags, rng)
+        vectors = Bags(embedding(data.bags), np.arange(len(data.bags) + 1))
+        # Distances, or shares, have one unit already.
+        scaling = Scaling(vectors.instances.mean(axis=0), np.full(1, 10 * vectors.instances.std() or 1))
+        points = scaling(vectors.instances)
+        kernel = Kernel(View(sharpness=0), scaling, points, float(points.var(axis=0).sum()) or 1)
+        gram = kernel(vectors).instances
+        machines = [_calibrated_svm(gram, targets, data.groups, rng) for targets in data.targets.T]
+        coefficients, intercepts = (np.stack(each, axis=-1) for each in zip(*machines, strict=True))
+        return Machines(embedding, Expansion(kernel, coefficients[:, None], intercepts[None]))
+
+    def _combine(self, data: TrainingSet, results: dict[MemberSpec, Machines]) -> Scorer:
+        [machines] = results.values()
+        return machines
+
+
+class MIMLSVM(EmbeddingSVM):
+    """Zhou and Zhang's learner: k-medoids under the Hausdorff distance, then SVMs on the distances."""
+
+    def __init__(self, *, medoid_share: float = 0.2, random_state: Any = 0) -> None:
+        self.medoid_share = medoid_share
+        self.random_state = random_state
+
+    def _embedding(self, bags: Bags, rng: np.random.Generator) -> MedoidDistances:
+        if not 0 < self.medoid_share <= 1:
+            raise RefusedError(f"medoid_share must be above 0 and at most 1, got {self.medoid_share}")
+        scaling = leading_axes(bags, rng)
+        bags = scaled(bags, scaling)
+        medoids = rng.permutation(len(bags))[: max(round(self.medoid_share * len(bags)), 2)]
+        for _ in range(MEDOID_ROUNDS):
+            nearest = hausdorff(bags, bags.take(medoids), average=False).argmin(axis=1)
+            for cluster in np.unique(nearest):
+                members = bags.take(rows := np.flatnonzero(nearest == cluster))
+                medoids[cluster] = rows[hausdorff(members, members, average=False).sum(axis=1).argmin()]
+        return MedoidDistances(scaling, bags.take(medoids))
+
+
+class BagOfFeaturesSVM(EmbeddingSVM):
+    """A histogram over a k-means codebook of ``words``, then SVMs.
+
+    An instance is one patch, or several in a row if ``patch_values`` says how long each is.
+    """
+
+    def __init__(self, *, words: int = 250, patch_values: int | None = None, random_state: Any = 0) -> None:
+        self.words = words
+        self.patch_values = patch_values
+        self.random_state = random_state
+
+    def _embedding(self, bags: Bags, rng: np.random.Generator) -> WordCounts:
+        patches = bags.instances.reshape(-1, self.patch_values or bags.instances.shape[1])
+        sample = patches[rng.choice(len(patches), min(len(patches), 4 * SAMPLE_INSTANCES), replace=False)]
+        scaling = Scaling.fit(sample)
+        return WordCounts(scaling, kmeans(scaling(sample), self.words, rng, rounds=10))
+
+
+def _calibrated_svm(
+    gram: Floats, targets: Floats, groups: Any, rng: np.random.Generator
+) -> tuple[Floats, Any]:
+    """Return one term's (bags,) coefficients and its intercept, scaled to log odds by Platt's method.
+
+    Held-out patients choose the penalty and fit the scale.
+    """
+    from sklearn.svm import SVC
+
+    from pathdist.classifiers.bayes import logistic_posterior
+
+    def fit(rows: Any, penalty: float) -> tuple[Floats, float]:
+        coefficients = np.zeros(len(gram))
+        if len(np.unique(targets[rows])) < 2:
+            return coefficients, float(np.sign(targets[rows].sum() - 0.5))
+        machine = SVC(C=penalty, kernel="precomputed").fit(gram[np.ix_(rows, rows)], targets[rows])
+        coefficients[rows[machine.support_]] = machine.dual_coef_[0]
+        return coefficients, machine.intercept_[0]
+
+    known, trials = ~np.isnan(targets), []
+    splits = patient_folds(groups, FOLDS, rng=rng, strata=targets)
+    for penalty in PENALTIES:
+        design = np.ones((len(gram), 2))
+        for train, test in splits:
+            coefficients, intercept = fit(train[known[train]], penalty)
+            design[test, 0] = gram[test] @ coefficients.astype(gram.dtype) + intercept
+        platt = logistic_posterior(design[known], targets[known].astype(float), np.full(2, 0.1), np.zeros(2))
+        trials.append((platt.log_evidence, penalty, *platt.mean))
+    _, penalty, slope, offset = max(trials)
+    if slope <= 0:  # the machine ranks held-out patients no better than chance
+        slope, offset = 1e-3, np.log((np.nansum(targets) + 0.5) / (np.nansum(1 - targets) + 0.5))
+    coefficients, intercept = fit(np.flatnonzero(known), penalty)
+    return slope * coefficients, slope * intercept + offset
