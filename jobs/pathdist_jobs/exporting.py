@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pathdist.errors import RefusedError
+from pathdist_jobs.options import StrPath
 from pathdist_jobs.runner.stage import Stage
 from pathdist_storage.schema import Record, Variable
 from pathdist_storage.store import load_all
@@ -21,11 +22,13 @@ def export_stage(name: str, version: int, compute: Callable[..., Record], *, bat
     return Stage(name, version, {"file": Variable((), "bytes", "the exported file")}, compute, batch=batch)
 
 
-def is_wanted(export: str | Sequence[str], offered: str) -> bool:
+def is_wanted(export: str | Sequence[str], offered: str, out: StrPath | None) -> bool:
     """Tell whether a job's ``export`` argument names the task's format, and refuse any other."""
     names = [export] if isinstance(export, str) else list(export)
     if unknown := [name for name in names if name != offered]:
         raise RefusedError(f"export must be {offered!r} for this task, got {unknown[0]!r}")
+    if names and out is None:
+        raise RefusedError("export needs out, the folder to write to")
     return bool(names)
 
 

@@ -39,7 +39,7 @@ Slice = tuple[int, int, NDArray[np.bool_]]
 class Structures:
     """``labels`` has the scan's shape. A class that is not in ``drawn`` is unknown, not background."""
 
-    labels: NDArray[np.uint8]
+    labels: NDArray[np.unsignedinteger[Any]]
     drawn: tuple[int, ...]
 
 
@@ -91,7 +91,7 @@ def read_structures(
                 voxels.setdefault(wanted[number], []).append(np.ravel_multi_index(where, shape))
     if not voxels:
         raise CaseError(f"the mask's structures are empty or lie outside the scan; {_OTHER_SERIES}")
-    labels = np.zeros(shape, np.uint8)
+    labels = np.zeros(shape, np.min_scalar_type(max(classes)))
     for value in sorted(voxels, key=lambda value: (-sum(map(len, voxels[value])), value)):
         for indices in voxels[value]:
             labels.flat[indices] = value
@@ -116,7 +116,7 @@ def plane_to_patient(position: Any, orientation: Any, spacing: Any) -> NDArray[n
     return np.vstack([np.column_stack(axes), [0, 0, 1]])
 
 
-def frame_to_patient(dataset: Dataset, frame: Dataset) -> NDArray[np.float64]:
+def _frame_to_patient(dataset: Dataset, frame: Dataset) -> NDArray[np.float64]:
     """Return `plane_to_patient` for one item of a multi-frame file's per-frame groups."""
     return plane_to_patient(
         _group(dataset, frame, "PlanePositionSequence").ImagePositionPatient,
@@ -192,7 +192,7 @@ def _segment_slices(
             half = dataset.get("MaximumFractionalValue", 1) / 2
             masks = {number: pixels >= half} if number in wanted else {}
         for number, mask in masks.items():
-            mapping = to_index[:3] @ frame_to_patient(dataset, frame)
+            mapping = to_index[:3] @ _frame_to_patient(dataset, frame)
             axis, index = _slice_of((mapping @ corners).T)
             if 0 <= index < shape[axis]:
                 in_xy = np.delete(mapping, axis, axis=0)[::-1][:, [1, 0, 2]]

@@ -1,6 +1,7 @@
 """`organs annotate`."""
 
 import dataclasses
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist_jobs.answers import Answer, CaseFile, Outputs, Sheet, file_stem
+from pathdist_jobs.exporting import is_wanted
 from pathdist_jobs.options import StrPath
+from pathdist_jobs.organs.exports import seg_files
 from pathdist_jobs.organs.inputs import LAYOUT, input_of
 from pathdist_jobs.organs.page import plane_pictures, volumes_section
 from pathdist_jobs.organs.stages import BLOCKS, MASKS, Input
@@ -43,16 +46,23 @@ VARIABLES = {
 
 
 @job
-def annotate(run: Run, input: StrPath, model: StrPath, out: StrPath | None = None) -> "xr.Dataset":
+def annotate(
+    run: Run, input: StrPath, model: StrPath, out: StrPath | None = None, *, export: str | Sequence[str] = ()
+) -> "xr.Dataset":
     """Segment each scan of a manifest, a folder or one file, and measure its organs."""
+    exporting = is_wanted(export, "dicom-seg", out)
     opened = run.open_model(model)
     run.writes_to(out)
     run.read(input, LAYOUT)
     cases = run.admit()
     segmented = segment_all(run, list(map(input_of, cases)), run.share_model(opened))
-    names = [names[0] for names in classes_of(opened).values()]
+    organs = {value: names[0] for value, names in classes_of(opened).items()}
+    names = list(organs.values())
     findings = Findings.of(cases, segmented, [names] * len(cases), names)
-    return run.finish(findings.answers(), findings.outputs(), settings=opened.settings)
+    answers, outputs = findings.answers(), findings.outputs()
+    if exporting:
+        outputs.files = itertools.chain(outputs.files, seg_files(run, answers, organs, opened.digest))
+    return run.finish(answers, outputs, settings=opened.settings)
 
 
 def classes_of(model: Model) -> Classes:

@@ -35,6 +35,12 @@ def train(**arguments: Any) -> None:
 @click.argument("input")
 @options.model_to_use
 @options.out()
+@click.option(
+    "--export",
+    type=click.Choice(["dicom-seg"]),
+    multiple=True,
+    help="Also write a DICOM SEG for each series.",
+)
 @options.running
 def annotate(**arguments: Any) -> None:
     """Segment a manifest, a folder or one scan. Run again, it does only what has changed."""

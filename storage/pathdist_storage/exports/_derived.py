@@ -11,6 +11,7 @@ from pydicom.uid import generate_uid
 
 from pathdist.errors import CaseError, SkippedCase
 from pathdist_storage import dicom
+from pathdist_storage.exports import NOT_DICOM
 
 MANUFACTURER = "pathdist"
 SOFTWARE_VERSION = version("pathdist")
@@ -29,7 +30,7 @@ _MAY_BE_EMPTY = (
 def source_header(data: bytes) -> Dataset:
     """Return the header of an image that an export can refer to."""
     if not dicom.is_dicom(data):
-        raise SkippedCase("a DICOM export refers to its source images, and these are not DICOM")
+        raise SkippedCase(NOT_DICOM)
     header = dicom.read_dataset(data, header_only=True)
     with dicom.parsing():
         if missing := [name for name in _IDENTIFIERS if not header.get(name)]:

@@ -14,17 +14,17 @@ from pydicom.sr.coding import Code
 
 from pathdist.errors import CaseError
 from pathdist_storage.exports import _derived
-from pathdist_storage.structures import LPS_TO_RAS, frame_to_patient, name_key, plane_to_patient
+from pathdist_storage.structures import LPS_TO_RAS, name_key, plane_to_patient
 
 _SERIES_NUMBER = 9002
-_SAME_VOXEL = 0.25
+_SAME_VOXEL = 0.5
 _LABEL_BYTES = 64
 _ANATOMY = codes.SCT.AnatomicalStructure
 
 
 def labels_seg(
     sources: Iterable[bytes],
-    labels: NDArray[np.uint8],
+    labels: NDArray[Any],
     affine: NDArray[np.float64],
     names: Mapping[int, str],
     *,
@@ -35,18 +35,20 @@ def labels_seg(
     ``sources`` are the files of one series, in any order; each may end after its header. ``labels`` is on
     their grid in any axis order, and ``affine`` maps its indices to RAS+ millimetres.
     """
-    images = sorted(map(_derived.source_header, sources), key=lambda image: image.SOPInstanceUID)
-    segment_of = np.zeros(256, np.uint8)
+    by_uid = {image.SOPInstanceUID: image for image in map(_derived.source_header, sources)}
+    images = [by_uid[uid] for uid in sorted(by_uid)]
+    segment_of = np.zeros(max(names) + 1, np.min_scalar_type(len(names)))
     segment_of[list(names)] = np.arange(1, len(names) + 1)
     with _derived.exporting():
         to_index = np.linalg.inv(LPS_TO_RAS @ affine)[:3]
-        frames = np.stack([
-            segment_of[_frame(labels, to_index @ plane, (image.Rows, image.Columns))]
-            for image in images
-            for plane in _planes(image)
-        ])  # fmt: skip
+        frames = np.stack(
+            [
+                segment_of[_frame(labels, to_index @ _plane(image), (image.Rows, image.Columns))]
+                for image in images
+            ]
+        )
         for image in images:
-            if not image.get("SliceThickness") and "PerFrameFunctionalGroupsSequence" not in image:
+            if not image.get("SliceThickness"):
                 image.SliceThickness = round(abs(np.linalg.det(affine)) / np.prod(image.PixelSpacing), 4)
         content = repr(
             (
@@ -79,15 +81,11 @@ def labels_seg(
         return _derived.encoded(seg, images[0])
 
 
-def _planes(image: Dataset) -> list[NDArray[np.float64]]:
-    if "PerFrameFunctionalGroupsSequence" not in image:
-        return [
-            plane_to_patient(image.ImagePositionPatient, image.ImageOrientationPatient, image.PixelSpacing)
-        ]
-    return [frame_to_patient(image, frame) for frame in image.PerFrameFunctionalGroupsSequence]
+def _plane(image: Dataset) -> NDArray[np.float64]:
+    return plane_to_patient(image.ImagePositionPatient, image.ImageOrientationPatient, image.PixelSpacing)
 
 
-def _frame(labels: NDArray[np.uint8], mapping: NDArray[np.float64], shape: tuple[int, int]) -> NDArray[Any]:
+def _frame(labels: NDArray[Any], mapping: NDArray[np.float64], shape: tuple[int, int]) -> NDArray[Any]:
     """View the slice of ``labels`` that ``mapping`` (3, 3) gives for each (row, column, 1) of an image."""
     steps = np.rint(mapping).astype(int)
     drift = np.abs(mapping - steps) @ (*shape, 1)

@@ -21,13 +21,13 @@ _STEPS = ((1, 0), (0, 1), (-1, 0), (0, -1))
 class Regions:
     """The regions of an image, or of one tile of a slide.
 
-    ``label_map`` (rows, columns) holds region indices and covers ``box``: x, y, width and height in pixels
-    of the image as displayed. ``probabilities`` is (regions, terms), with NaN for bare glass. ``shown`` is
-    (regions, terms): true where the region is to be classed with the term.
+    ``label_map`` (rows, columns) holds region indices and covers ``box``: left, top, right and bottom, in
+    pixels of the image as displayed. ``probabilities`` is (regions, terms), with NaN for bare glass.
+    ``shown`` is (regions, terms): true where the region is to be classed with the term.
     """
 
     label_map: NDArray[np.integer[Any]]
-    box: tuple[float, float, float, float]
+    box: Sequence[float]
     probabilities: NDArray[np.floating[Any]]
     shown: NDArray[np.bool_]
 
@@ -40,7 +40,8 @@ def regions_geojson(parts: Iterable[Regions], terms: Sequence[str], *, orientati
     """
     features = []
     for part in parts:
-        left, top, width, height = part.box
+        left, top, right, bottom = part.box
+        width, height = right - left, bottom - top
         if orientation >= 5:
             width, height = height, width
         label_map = as_displayed(part.label_map, _UNDO_ORIENTATION.get(orientation, orientation))
