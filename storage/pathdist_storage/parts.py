@@ -93,6 +93,13 @@ class Part:
             name: Variable(tuple(dims), *rest) for name, (dims, *rest) in attributes["variables"].items()
         }
         self._shapes = attributes["shapes"]
+        widths = [np.dtype(variable.stored_dtype).itemsize for variable in self.schema.values()]
+        sizes = (
+            math.prod(shape) * width
+            for unit in self._shapes
+            for shape, width in zip(unit, widths, strict=False)
+        )
+        self.nbytes = len(data) + sum(sizes)
         self._store = memory_store(files)
         self._arrays: dict[str, dict[str, NDArray[Any]]] = {}
 

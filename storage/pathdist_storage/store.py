@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import cachetools
 from obstore.store import LocalStore
 
 from pathdist.errors import DamagedError, RefusedError, RunFailedError
@@ -25,6 +27,7 @@ RECIPE_FILE = "recipe.json"
 USAGE = "_used"
 PART_SUFFIX = ".zarr.zip"
 REMOTE_THREADS = 16
+OPEN_PARTS_BYTES = 192 * 2**20
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -197,7 +200,11 @@ class Shared(Keyed):
         return _load_shared(self)
 
 
-@functools.lru_cache(maxsize=2)
+# A part larger than the cache counts as filling it, so that it is still kept until the next is opened.
+@cachetools.cached(
+    cachetools.LRUCache(OPEN_PARTS_BYTES, lambda part: min(part.nbytes, OPEN_PARTS_BYTES)),
+    lock=threading.Lock(),
+)
 def open_part(store: Store, key: str) -> Part:
     return Part(store.verified(key))
 

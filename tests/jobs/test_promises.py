@@ -1,5 +1,6 @@
 """What every task promises about reruns, workers, bad files, damage and erasure."""
 
+import json
 import shutil
 
 import pytest
@@ -7,10 +8,13 @@ import xarray as xr
 
 from pathdist_jobs import tasks
 from pathdist_jobs.forgetting import forget
+from pathdist_jobs.options import RunOptions
+from pathdist_jobs.runner.cluster import Cluster
 from pathdist_storage.digests import digest_of
 from pathdist_storage.models import Model
 from pathdist_storage.store import Store
 from pathdist_storage.tables import csv_bytes
+from tests import golden
 from tests.cohorts import Cohort
 from tests.support import flip_bit, rows_of
 
@@ -65,6 +69,16 @@ def test_a_second_run_computes_nothing_even_after_a_move(first_run, cohort, opti
     assert rows_of(cohort.folder / "out/changes.csv") == []
 
 
+def test_a_stage_whose_output_changes_has_a_new_version(first_run):
+    cohort, _ = first_run
+    recorded, found = (
+        json.loads(golden.FILE.read_text())[cohort.task],
+        golden.summarise(cohort.folder / "store"),
+    )
+    assert golden.versions(found) == golden.versions(recorded), "run: python -m tests.golden"
+    assert golden.unversioned_changes(recorded, found) == []
+
+
 def test_new_images_cost_only_themselves(cohort, options):
     old, new = cohort.rows, Cohort.write(cohort.task, cohort.folder, name="new", patients=2, seed=2).rows
     cases = annotate(cohort, options, write_manifest(cohort.manifest, new + old)).attrs["summary"]["cases"]
@@ -75,9 +89,6 @@ def test_new_images_cost_only_themselves(cohort, options):
 
 
 def test_two_workers_and_another_row_order_give_the_same_model_and_answers(first_run, cohort, tmp_path):
-    from pathdist_jobs.options import RunOptions
-    from pathdist_jobs.runner.cluster import Cluster
-
     backwards = write_manifest(tmp_path / "backwards.csv", cohort.rows[::-1])
     with Cluster(RunOptions(workers=2)) as cluster:
         options = {"client": cluster.client, "store": tmp_path / "empty", "settle": 0}
