@@ -110,12 +110,13 @@ def read_table(
 
     The header is the first row that names every ``required`` column. Those and the ``known`` ones match
     whatever their case and spacing, and take the spelling given here; other columns keep their own.
-    ``rename`` maps a name in the file to ours: ``{"病理号": "patient"}``. Empty rows are dropped.
+    ``rename`` maps a name in the file to ours: ``{"病理号": "patient"}``. One mapping may serve all
+    of a run's tables, so an entry that a table has no use for is ignored. Empty rows are dropped.
     """
     path = Path(path)
     names = {_key(name): name for name in (*required, *known)}
     renamed = {_key(theirs): names.get(_key(ours), ours) for theirs, ours in (rename or {}).items()}
-    names = {key: name for key, name in names.items() if name not in renamed.values()} | renamed
+    names |= renamed
     data = _read_bytes(path)
     is_workbook = workbooks.is_workbook(data)
     if is_workbook:
@@ -129,7 +130,11 @@ def read_table(
         raise RefusedError(f"{path}: the sheets {_listed(headers)} all have the columns; save one by itself")
     choice = max(headers, key=lambda name: len(tops[name][headers[name]]))
     header = tops[choice][headers[choice]]
-    if absent := [theirs for theirs in rename or {} if _key(theirs) not in map(_key, header)]:
+    present = set(map(_key, header))
+    replaced = {ours for theirs, ours in renamed.items() if theirs in present}
+    names = {key: name for key, name in names.items() if key in renamed or name not in replaced}
+    found = {names[key] for key in present & names.keys()}
+    if absent := [t for t in rename or {} if renamed[_key(t)] in set(known) - found]:
         raise RefusedError(f"{path}: no column {_listed(absent)} to rename; it has {_listed(header)}")
     table = Table(path, (), [], "" if is_workbook else choice)
     records = sheets[choice] if is_workbook else _records(table, text)
@@ -168,7 +173,7 @@ def unguarded(cell: str) -> str:
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"[(\[](px|pixels?)[)\]]|[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -1,6 +1,7 @@
 """A user's own terms, and their spellings, from a table."""
 
 import re
+from collections.abc import Mapping
 from os import PathLike
 
 from pathdist.biopsy import SKIN_VOCABULARY, Term, Vocabulary, parse_labels, spelling_key
@@ -10,12 +11,12 @@ from pathdist_storage.tables import read_table
 _SPELLING_COLUMNS = ("spellings", "spelling", "synonyms", "synonym", "aliases", "alias")
 
 
-def read_vocabulary(path: str | PathLike[str]) -> Vocabulary:
+def read_vocabulary(path: str | PathLike[str], rename: Mapping[str, str] | None = None) -> Vocabulary:
     """Read ``term,spellings``: spellings are separated by ``;``, and a term may take several rows.
 
     A term that is one of the skin terms, and is given no spellings, keeps the built-in ones.
     """
-    table = read_table(path, required=["term"], known=_SPELLING_COLUMNS)
+    table = read_table(path, required=["term"], known=_SPELLING_COLUMNS, rename=rename)
     terms: dict[str, tuple[str, list[str]]] = {}
     for row in table.rows:
         name = " ".join(row["term"].split())

@@ -88,6 +88,15 @@ def test_renamed_and_other_columns(tmp_path):
     }
 
 
+def test_one_mapping_serves_several_tables_and_a_mistyped_entry_is_refused(tmp_path):
+    rename = {"File": "image", "MRN": "patient", "Size": "radius"}
+    assert read(tmp_path, "image,patient,MRN\na,Li,7\n", rename=rename).rows[0]["patient"] == "7"
+    marks = read(tmp_path, "image,X (px),Size\na,1,2\n", known=["x", "radius"], rename=rename)
+    assert marks.columns == ("image", "x", "radius")
+    with pytest.raises(RefusedError, match="no column 'MRN' to rename"):
+        read(tmp_path, "File,MNR\na,7\n", rename=rename)
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
