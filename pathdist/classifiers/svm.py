@@ -60,6 +60,7 @@ class IncrementalSVM(KernelClassifier):
         if not hasattr(self, "rows_"):
             return self._start(X, y, classes, groups)
         rows, labels = validate_data(self, X, y, dtype=np.float64, reset=False)
+        self._drop_history()
         return self._add(rows, labels, groups, only_violators=not self.exact)
 
     def forget(self, groups: ArrayLike) -> Self:
@@ -141,9 +142,12 @@ class IncrementalSVM(KernelClassifier):
         free = (signed > low) & (signed < high)
         bounds = [bound for bound in (top, bottom) if np.isfinite(bound)]
         self.intercept_ = float(slack[free].mean() if free.any() else np.mean(bounds or 0))
-        if not self.exact and signed.any():
-            self._keep(signed != 0)
+        self._drop_history()
         return self
+
+    def _drop_history(self) -> None:
+        if not self.exact and self.signed_.any() and not self.signed_.all():
+            self._keep(self.signed_ != 0)
 
     def _keep(self, kept: NDArray[np.bool_]) -> None:
         self.rows_, self.labels_, self.groups_ = self.rows_[kept], self.labels_[kept], self.groups_[kept]

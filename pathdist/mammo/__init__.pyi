@@ -1,6 +1,8 @@
 from .clusters import Clusters as Clusters
 from .clusters import find_clusters as find_clusters
 from .clusters import true_clusters as true_clusters
+from .comparison import method_costs as method_costs
+from .comparison import update_against_retrain as update_against_retrain
 from .detector import Detector as Detector
 from .detector import join_parts as join_parts
 from .detector import scanned_candidates as scanned_candidates
@@ -30,7 +32,10 @@ from .tissue import Tissue as Tissue
 from .tissue import find_tissue as find_tissue
 from .training import TrainingCase as TrainingCase
 from .training import case_folds as case_folds
+from .training import detector_of as detector_of
 from .training import fit_detector as fit_detector
+from .training import fit_machine as fit_machine
 from .training import kernel_choices as kernel_choices
+from .training import updated_svm as updated_svm
 from .training import window_error as window_error
 from .training import with_operating_point as with_operating_point

@@ -11,6 +11,7 @@ from pathdist.mammo.clusters import true_clusters
 from pathdist.mammo.marks import Floats, Marks, Spots
 
 CROP_MM = 40.0
+_EVERY_SPOT = -1e30  # JSON has no infinity
 
 
 @dataclass(frozen=True)
@@ -107,11 +108,11 @@ def outcome_at(sweeps: Sequence[Sweep], threshold: float, weights: ArrayLike | N
     return totals[:, :2] / np.where(totals[:, 2:] > 0, totals[:, 2:], np.nan)
 
 
-def threshold_for(sweeps: Sequence[Sweep], rate: float, lowest: float) -> float:
-    """Return the lowest threshold, down to ``lowest``, with at most ``rate`` false positives an image."""
+def threshold_for(sweeps: Sequence[Sweep], rate: float) -> float:
+    """Return the lowest threshold with at most ``rate`` false positives an image."""
     steps = np.sort(np.concatenate([sweep.false_positives for sweep in sweeps]))[::-1]
     allowed = int(rate * sum(sweep.complete for sweep in sweeps))
-    return float(np.nextafter(steps[allowed], np.inf)) if allowed < len(steps) else lowest
+    return float(np.nextafter(steps[allowed], np.inf)) if allowed < len(steps) else _EVERY_SPOT
 
 
 def _sweep(

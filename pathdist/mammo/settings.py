@@ -12,6 +12,8 @@ Rows = Literal["features", "windows", "dense"]
 
 # Raised when the same image and settings give other candidates or examples. A model stores both.
 EXTRACT_VERSION = 1
+# Raised when the same examples give another detector, or the same detector other scores.
+DETECTOR_VERSION = 1
 
 
 class ScanSettings(Settings):
@@ -113,6 +115,16 @@ class MammoSettings(Settings):
     def spacing_mm(self) -> float:
         assert self.scan.spacing_mm is not None, "call on_grid first"
         return self.scan.spacing_mm
+
+    def for_extracts(self) -> "MammoSettings":
+        """Keep only what candidates and examples depend on, so that other settings share them."""
+        method: Method = "boosted" if self.method == "boosted" else "arvm"
+        return MammoSettings(method=method, scan=self.scan, examples=self.examples)
+
+    def for_fits(self) -> "MammoSettings":
+        """Keep only what a fitted classifier depends on."""
+        own = {"method": self.method, self.method: getattr(self, self.method)}
+        return self.for_extracts().model_copy(update=own)
 
     def on_grid(self, spacings_mm: list[float]) -> "MammoSettings":
         """Fix the grid, unless it is set, from the pixel sizes of the training images."""

@@ -22,7 +22,6 @@ from pathdist.mammo.marks import Floats, Marks
 from pathdist.mammo.settings import MammoSettings
 
 _SCREEN_PASSES = 0.03
-_NO_FALSE_POSITIVES = -1e30
 
 
 @dataclass(frozen=True)
@@ -96,10 +95,11 @@ def fit_machine(cases: Sequence[TrainingCase], settings: MammoSettings, seed: in
     return classifiers.IncrementalSVM(**options).fit(examples.rows, examples.positive, groups)
 
 
-def updated_svm(svm: Any, cases: Sequence[TrainingCase]) -> Any:
-    """Return a copy of the SVM with these cases added, each in place of any earlier one with its key."""
+def updated_svm(svm: Any, cases: Sequence[TrainingCase], exact: bool, withdrawn: Sequence[str] = ()) -> Any:
+    """Return a copy of the SVM less the ``withdrawn`` keys, with each case replacing any of its key."""
     examples, groups = pooled(cases)
-    svm, numbers = copy.deepcopy(svm), [_number(case.key) for case in cases]
+    svm = copy.deepcopy(svm).set_params(exact=exact)
+    numbers = [_number(key) for key in (*withdrawn, *(case.key for case in cases))]
     if np.isin(svm.groups_, numbers).any():
         svm.forget(numbers)
     return svm.partial_fit(examples.rows, examples.positive, groups=groups) if len(groups) else svm
@@ -136,7 +136,7 @@ def window_error(cases: Sequence[TrainingCase], settings: MammoSettings, seed: i
 def with_operating_point(detector: Detector, held_out: Sequence[Sweep]) -> Detector:
     """Set the threshold from sweeps of images by detectors that were not fitted on their patients."""
     rate = detector.settings.training.false_positives_per_image
-    return replace(detector, threshold=threshold_for(held_out, rate, _NO_FALSE_POSITIVES))
+    return replace(detector, threshold=threshold_for(held_out, rate))
 
 
 def _both_classes(cases: Sequence[TrainingCase]) -> tuple[Examples, NDArray[np.int64]]:

@@ -8,7 +8,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, BinaryIO
 
 import imagecodecs
 import numpy as np
@@ -48,15 +48,18 @@ def parsing() -> Iterator[None]:
         except (CaseError, MemoryError):
             raise
         except Exception as error:
+            if isinstance(error, OSError) and error.errno:  # the disk failed, not the file
+                raise
             raise CaseError(
                 f"unreadable: the DICOM file is damaged or partial ({type(error).__name__}); export it again"
             ) from None
 
 
-def read_dataset(data: bytes, *, header_only: bool = False) -> Dataset:
+def read_dataset(data: bytes | BinaryIO, *, header_only: bool = False) -> Dataset:
     """Parse a DICOM file. Pixels stay encoded until ``stored_pixels`` or ``grey_pixels``."""
     with parsing():
-        dataset = pydicom.dcmread(io.BytesIO(data), stop_before_pixels=header_only, force=True)
+        file = io.BytesIO(data) if isinstance(data, bytes) else data
+        dataset = pydicom.dcmread(file, stop_before_pixels=header_only, force=True)
         if "SOPClassUID" not in dataset and "MediaStorageSOPClassUID" not in dataset.file_meta:
             raise CaseError("unreadable: the DICOM header is missing or cut short; export the file again")
         if "TransferSyntaxUID" not in dataset.file_meta:

@@ -19,7 +19,7 @@ SUFFIXES = (*PICTURE_SUFFIXES, ".dcm", ".dicom", ".ima")
 MAX_PIXELS = 50_000_000
 SPACING_RANGE_MM = (0.02, 0.5)
 
-_HEADER_BYTES = 2**22
+_PATIENT_ID = 0x00100020
 _PROJECTION_MODALITIES = ("MG", "CR", "DX", "DR", "RG", "OT", "SC", "")
 _FOR_PROCESSING = ("1.2.840.10008.5.1.4.1.1.1.1.1", "1.2.840.10008.5.1.4.1.1.1.2.1")
 _TOMOSYNTHESIS = "1.2.840.10008.5.1.4.1.1.13.1."
@@ -44,15 +44,15 @@ def inspect_mammogram(file: BinaryIO, spacing_mm: float | None = None) -> Mammog
     from pathdist_storage import dicom
 
     start = file.read(132)
+    file.seek(0)
     if dicom.is_dicom(start):
-        header = dicom.read_dataset(start + file.read(_HEADER_BYTES), header_only=True)
+        header = dicom.read_dataset(file, header_only=True)
         with dicom.parsing():
             doubt = _check_kind(header, vouched_for=spacing_mm is not None)
             dicom.check_decodable(header)
             spacing = _dicom_spacing(header) if spacing_mm is None else None
             height, width = header.Rows, header.Columns
     else:
-        file.seek(0)
         picture = images.inspect_image(file)
         # A picture's own resolution is a printer's default far more often than it is the detector's.
         height, width, spacing, doubt = picture.height, picture.width, None, ""
@@ -101,15 +101,17 @@ def decode_breast_mask(data: bytes, info: MammogramInfo) -> NDArray[np.bool_]:
     return mask
 
 
-def patient_id(file: BinaryIO) -> str:
-    """Return a DICOM file's PatientID, and nothing for any other file."""
+def patient_id(file: BinaryIO) -> str | None:
+    """Return a DICOM file's PatientID, reading no further, and None for any other file."""
+    from pydicom.filereader import read_partial
+
     from pathdist_storage import dicom
 
-    start = file.read(2**16)
-    if not dicom.is_dicom(start):
-        return ""
-    header = dicom.read_dataset(start, header_only=True)
+    if not dicom.is_dicom(file.read(132)):
+        return None
+    file.seek(0)
     with dicom.parsing():
+        header = read_partial(file, stop_when=lambda tag, *_: tag > _PATIENT_ID, force=True)
         return str(header.get("PatientID") or "").strip()
 
 

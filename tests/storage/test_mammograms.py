@@ -106,4 +106,4 @@ def test_a_mask_must_fit_its_image():
 
 def test_patient_id_keeps_its_zeros():
     assert patient_id(io.BytesIO(dicom(PatientID="007"))) == "007"
-    assert patient_id(io.BytesIO(b"P5 1 1 255 x")) == ""
+    assert patient_id(io.BytesIO(b"P5 1 1 255 x")) is None

@@ -157,7 +157,7 @@ def test_an_updated_svm_equals_a_retrain_and_leaves_the_old_one():
     wrong = replace(cases[0], examples=replace(cases[0].examples, positive=~cases[0].examples.positive))
     old, rows = fit_machine([wrong, *cases[1:5]], settings, 0), cases[7].candidates.rows
     before = old.decision_function(rows)
-    new = updated_svm(old, [cases[0], *cases[5:]]).decision_function(rows)
+    new = updated_svm(old, [cases[0], *cases[5:]], exact=True).decision_function(rows)
     np.testing.assert_allclose(new, fit_machine(cases, settings, 0).decision_function(rows), atol=2e-3)
     np.testing.assert_array_equal(old.decision_function(rows), before)
     assert np.abs(new - before).max() > 0.1

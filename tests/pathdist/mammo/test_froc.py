@@ -103,9 +103,9 @@ def test_weighted_curves_equal_curves_of_repeated_images():
 
 def test_the_threshold_is_the_lowest_that_keeps_the_rate():
     sweeps = [sweep_clusters(*field(seed), 3) for seed in range(6)]
-    threshold = threshold_for(sweeps, 1.0, -99)
+    threshold = threshold_for(sweeps, 1.0)
     assert outcome_at(sweeps, threshold)[0, 1] <= 1 < outcome_at(sweeps, threshold - 1e-9)[0, 1]
-    assert threshold_for(sweeps, 1000, -99) == -99
+    assert threshold_for(sweeps, 1000) < -1000
 
 
 def test_an_incomplete_image_has_no_false_positives():

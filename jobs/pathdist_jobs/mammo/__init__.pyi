@@ -1,0 +1,5 @@
+from .annotation import annotate as annotate
+from .evaluation import evaluate as evaluate
+from .inputs import check as check
+from .training import train as train
+from .training import update as update

@@ -1,0 +1,177 @@
+"""The marked images of a manifest, and fitting detectors on parts of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pathdist import mammo
+from pathdist.errors import RefusedError, RunFailedError
+from pathdist.mammo.marks import Floats, Marks
+from pathdist.mammo.settings import MammoSettings
+from pathdist_jobs.admission import patient_groups
+from pathdist_jobs.answers import Answer, reasons_listed
+from pathdist_jobs.mammo.fitting import DETECTORS, HELD_OUT, SWEEPS, WINDOW_ERRORS, Fit, Rows
+from pathdist_jobs.mammo.inputs import LAYOUT, admit_inputs
+from pathdist_jobs.mammo.stages import EXAMPLES, HEADERS, Input
+from pathdist_jobs.mammo.truth import read_truth
+from pathdist_jobs.options import StrPath
+from pathdist_jobs.run import Run
+from pathdist_storage.digests import fingerprint
+from pathdist_storage.manifest import Case
+from pathdist_storage.store import Result, Shared, load_all
+
+
+@dataclass(frozen=True)
+class Marked:
+    """A manifest's cases with their marks. The dictionaries have the rows whose header could be read."""
+
+    cases: list[Case]
+    inputs: list[Input]
+    headers: list[Result]
+    marks: dict[int, Marks]
+    size_mm: dict[int, Floats]
+    spacings_mm: list[float]
+
+    def usable(self, results: Sequence[Result]) -> list[int]:
+        """Return the rows with a result, each image once, in the order of their content."""
+        rows = [row for row in self.marks if results[row].ok]
+        if not rows:
+            answers = [Answer(*pair) for pair in zip(self.cases, results, strict=True)]
+            raise RunFailedError(f"no image could be used\n{reasons_listed(answers)}")
+        first: dict[str, int] = {}
+        for row in sorted(rows, key=lambda row: self.inputs[row].source.digest):
+            other = first.setdefault(self.inputs[row].source.digest, row)
+            if other != row and len({fingerprint([self.inputs[r], self.marks[r]]) for r in (row, other)}) > 1:
+                names = " and ".join(repr(self.cases[r].image) for r in (other, row))
+                raise RefusedError(f"{names} are one image with different marks or values; keep one of them")
+        return list(first.values())
+
+    def groups(self, rows: Sequence[int]) -> NDArray[np.str_]:
+        """Return the group that each row is split and resampled by."""
+        readable = dict(zip(self.marks, patient_groups([self.cases[row] for row in self.marks]), strict=True))
+        return np.array([readable[row] for row in rows])
+
+
+def read_marked(run: Run, manifest: StrPath, marks: StrPath) -> Marked:
+    truth = read_truth(run.read(manifest, LAYOUT, required=["patient"]), marks)
+    cases, inputs = admit_inputs(run)
+    headers = run.map(HEADERS, [replace(image, mask=None) for image in inputs])
+    read = {row: header for row, header in enumerate(load_all(headers)) if header}
+    placed = {
+        row: truth.marks_of(cases[row], header["size"], header["pixel_mm"]) for row, header in read.items()
+    }
+    truth.table.check()
+    size_mm = {row: header["size"] * header["pixel_mm"] for row, header in read.items()}
+    marked = Marked(
+        cases, inputs, headers, placed, size_mm, [h["pixel_mm"].max().item() for h in read.values()]
+    )
+    marked.usable(headers)
+    return marked
+
+
+def extract_all(run: Run, marked: Marked, settings: MammoSettings, seed: int) -> list[Result]:
+    """Return every case's examples, or why it has none."""
+    items = [(marked.inputs[row], marks) for row, marks in marked.marks.items()]
+    extracted = dict(
+        zip(marked.marks, run.map(EXAMPLES, items, settings=settings.for_extracts(), seed=seed), strict=True)
+    )
+    return [extracted.get(row, header) for row, header in enumerate(marked.headers)]
+
+
+def training_cases(
+    marked: Marked, rows: Sequence[int], extracted: Sequence[Result]
+) -> list["mammo.TrainingCase"]:
+    records = load_all([extracted[row] for row in rows], "examples", "candidates")
+    return [
+        mammo.TrainingCase(
+            marked.inputs[row].source.digest, group, marked.marks[row], marked.size_mm[row], **record
+        )
+        for row, group, record in zip(rows, marked.groups(rows).tolist(), records, strict=True)
+    ]
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Training cases in the order of their keys, as the driver and the workers see them."""
+
+    cases: list["mammo.TrainingCase"]
+    inputs: dict[str, Input]
+    """By key, for the images of this run's manifest."""
+    shared: Shared
+
+    @classmethod
+    def of(cls, run: Run, cases: Sequence["mammo.TrainingCase"], marked: Marked) -> "Cohort":
+        cases = sorted(cases, key=lambda case: case.key)
+        if not any(len(case.marks.xy_mm) for case in cases):
+            raise RefusedError("no usable image has a mark; a detector needs calcifications to learn from")
+        if len({case.patient for case in cases if case.marks.complete}) < 2:
+            raise RefusedError(
+                "this needs complete images of at least 2 patients: normal tissue is learnt, and false "
+                "positives are counted, only where every calcification is marked"
+            )
+        inputs = {marked.inputs[row].source.digest: marked.inputs[row] for row in marked.marks}
+        return cls(cases, inputs, run.share(cases, made_from=[Result(case.key, "ok") for case in cases]))
+
+    def folds(self, folds: int, seed: int) -> list[tuple[Rows, Rows]]:
+        return mammo.case_folds(self.cases, folds, np.random.default_rng(seed))
+
+
+def choose_kernels(run: Run, cohort: Cohort, fits: Sequence[Fit]) -> list[tuple[MammoSettings, list[float]]]:
+    """Return each fit's settings with the kernel of least window error, and the error of every choice."""
+    choices = [
+        [fit.settings.changed(change) for change in mammo.kernel_choices(fit.settings)] for fit in fits
+    ]
+    items = [
+        replace(fit, settings=choice.for_fits().changed({"training.folds": choice.training.folds}))
+        for fit, own in zip(fits, choices, strict=True)
+        for choice in own
+    ]
+    results = iter(run.map(WINDOW_ERRORS, items, cohort=cohort.shared) if items else ())
+    errors = [[next(results).load()["error"] for _ in own] for own in choices]
+    return [
+        (own[np.argmin(error)] if own else fit.settings, error)
+        for fit, own, error in zip(fits, choices, errors, strict=True)
+    ]
+
+
+def fit_all(run: Run, cohort: Cohort, fits: Sequence[Fit]) -> list[Result]:
+    return run.map(
+        DETECTORS, [replace(fit, settings=fit.settings.for_fits()) for fit in fits], cohort=cohort.shared
+    )
+
+
+def score_held_out(
+    run: Run, cohort: Cohort, rounds: Sequence[Sequence[tuple[Result, Rows]]]
+) -> list[list[Result]]:
+    """Return each round's spots in every case, given each of its folds' detector and test rows."""
+    items = []
+    for folds in rounds:
+        fitted = {row: detector for detector, test in folds for row in test.tolist()}
+        items += [
+            (fitted[row], row if case.candidates else cohort.inputs[case.key])
+            for row, case in enumerate(cohort.cases)
+        ]
+    return in_rounds(run.map(HELD_OUT, items, cohort=cohort.shared), len(rounds))
+
+
+def sweep_all(
+    run: Run,
+    rounds: Sequence[Sequence[Result]],
+    truths: Sequence[tuple[Marks, Floats]],
+    links_mm: tuple[float, ...],
+    *,
+    strict: bool = False,
+) -> list[list[Result]]:
+    """Sweep the spots of each round in each image, given the image's marks and size."""
+    items = [(spots, *truth) for scored in rounds for spots, truth in zip(scored, truths, strict=True)]
+    return in_rounds(run.map(SWEEPS, items, links_mm=links_mm, strict=strict), len(rounds))
+
+
+def in_rounds(results: list[Result], rounds: int) -> list[list[Result]]:
+    """Cut results into equal rounds. All must be there, as a figure without some images would mislead."""
+    if failed := next((result for result in results if not result.ok), None):
+        raise RunFailedError(f"an image that had been read could not be scored: {failed.reason}")
+    size = len(results) // rounds
+    return [results[start : start + size] for start in range(0, len(results), size)]
