@@ -20,6 +20,7 @@ MAX_PROBLEMS_SHOWN = 100
 HEADER_WITHIN_ROWS = 50
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
+_PATHS = ("image", "mask")
 _DELIMITERS = ",;\t|，；"
 _EDGES = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\u200f\ufeff\x00"
 _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
@@ -173,7 +174,7 @@ def unguarded(cell: str) -> str:
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[(\[](px|pixels?)[)\]]|[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"\s*[(\[](px|pixels?)[)\]]|[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -277,7 +278,12 @@ def _fill(table: Table, records: Iterator[tuple[int, list[str]]], names: Mapping
     table.columns = tuple(columns)
     for number, cells in body:
         cells += [""] * (len(header) - len(cells))
-        table.rows.append(Row(number, {name: cells[index] for name, index in columns.items()}))
+        row = {name: cells[index] for name, index in columns.items()}
+        # macOS spells an accent in two characters. That must not make a second patient, nor alter a path.
+        row |= {
+            n: unicodedata.normalize("NFC", t) for n, t in row.items() if not (t.isascii() or n in _PATHS)
+        }
+        table.rows.append(Row(number, row))
         for name in names.values() if _SPREADSHEET_ERRORS.intersection(cells) else ():
             if (error := table.rows[-1][name]) in _SPREADSHEET_ERRORS:
                 table.problem(number, f"{name} is {error}, a formula that failed; fill it in")

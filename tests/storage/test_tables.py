@@ -117,6 +117,10 @@ def test_refusals_name_the_cause(tmp_path, name, content, message):
         read(tmp_path, content, name)
 
 
+def test_accents_are_composed_except_in_paths(tmp_path):
+    assert cells(read(tmp_path, "image,patient\ne\u0301.jpg,Jose\u0301\n")) == [["e\u0301.jpg", "Jos\u00e9"]]
+
+
 def test_size_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "MAX_BYTES", 10)
     with pytest.raises(RefusedError, match="over the limit"):
