@@ -4,6 +4,7 @@ fastrvm is timed too if it is installed.
 """
 
 import importlib.util
+import multiprocessing
 import time
 
 import numpy as np
@@ -17,6 +18,8 @@ from pathdist.mammo.settings import PRESETS
 from pathdist_storage import codec
 from pathdist_storage.mammograms import decode_mammogram
 from pathdist_storage.tables import read_table
+
+PEER_LIMIT_S = 6
 
 
 def windows(folder):
@@ -70,17 +73,27 @@ def compare_errors(X, y, patients):
     print_table([f"{len(y)} windows, {y.sum()} positive", "error", "bases", "fit, CPU s"], table)
 
 
-def compare_fits(X, y):
-    learners = {"ARVM": ARVM(random_state=0), "RVM": RVM(random_state=0)}
-    if importlib.util.find_spec("fastrvm"):
-        import fastrvm
+def fastrvm_seconds(X, y):
+    """Time it in a child process, as on some samples it takes minutes."""
+    import fastrvm
 
-        learners["fastrvm"] = fastrvm.RVC(fit_intercept=True, n_jobs=1)
-    samples = [slice(start, start + 1000) for start in (0, 1000, 2000)]
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        try:
+            return pool.apply_async(seconds, (fastrvm.RVC(fit_intercept=True, n_jobs=1).fit, X, y)).get(
+                PEER_LIMIT_S
+            )
+        except multiprocessing.TimeoutError:
+            return f"over {PEER_LIMIT_S}"
+
+
+def compare_fits(X, y):
+    samples = [(X[start : start + 1000], y[start : start + 1000]) for start in (0, 1000, 2000)]
     table = [
-        [name, *(seconds(learner.fit, X[rows], y[rows]) for rows in samples)]
-        for name, learner in learners.items()
+        [type(learner).__name__, *(seconds(learner.fit, *sample) for sample in samples)]
+        for learner in (ARVM(random_state=0), RVM(random_state=0))
     ]
+    if importlib.util.find_spec("fastrvm"):
+        table.append(["fastrvm", *(fastrvm_seconds(*sample) for sample in samples)])
     print_table(["CPU s to fit 1,000 rows", "first sample", "second", "third"], table)
 
 

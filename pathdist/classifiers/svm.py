@@ -108,8 +108,7 @@ class IncrementalSVM(KernelClassifier):
             inside = labels * self.expansion_(rows) < 1 - self.tol
             rows, labels, groups = rows[inside], labels[inside], groups[inside]
         cache = self._kernel_rows()
-        between = cache.append(rows)
-        self.slack_ = np.append(self.slack_, labels - self.signed_ @ between)
+        self.slack_ = np.append(self.slack_, labels - cache.append(rows, self.signed_))
         self.rows_, self.labels_ = cache.rows, np.append(self.labels_, labels)
         self.signed_, self.groups_ = (
             np.append(self.signed_, np.zeros(len(rows))),
@@ -172,17 +171,23 @@ class _KernelRows:
         self.degree, self.gamma, self.rows = degree, gamma, rows
         self._allocate(len(rows))
 
-    def append(self, rows: Floats) -> NDArray:
-        """Add training rows; return the (old, new) kernel between them and those before."""
+    def append(self, rows: Floats, signed: Floats) -> Floats:
+        """Add training rows; return their kernel sums, given the weights of the rows before."""
         old, count = len(self.rows), len(self.rows) + len(rows)
         if count > len(self.room):
             self._allocate(count)
-        between = self._against(rows).T
-        self.values[: len(self.cached), old:count] = between[self.cached]
         self.room[old:count] = rows
         self.rows, self.norms = self.room[:count], np.append(self.norms, squared_norms(rows))
         self.slot_of_row = np.append(self.slot_of_row, np.full(len(rows), -1))
-        return between
+        sums = np.zeros(len(rows))
+        for start in range(old, count if old else 0, _VIOLATORS):
+            block = np.arange(start, min(start + _VIOLATORS, count))
+            kernel = self._against(self.rows[block])
+            self.values[: len(self.cached), block] = kernel[:, self.cached].T
+            sums[block - old] = kernel[:, :old] @ signed
+            if len(rows) <= _VIOLATORS and len(self.cached) + len(rows) <= len(self.values):
+                self._store(block, kernel)
+        return sums
 
     def fetch(self, indices: NDArray[np.intp]) -> NDArray[np.intp]:
         """Return the slots of ``values`` that hold the kernel rows of these training rows."""
@@ -191,10 +196,13 @@ class _KernelRows:
             self.slot_of_row[:], self.cached, missing = -1, indices[:0], indices
         for start in range(0, len(missing), _VIOLATORS):
             block = missing[start : start + _VIOLATORS]
-            slots = len(self.cached) + np.arange(len(block))
-            self.values[slots, : len(self.rows)] = self._against(self.rows[block])
-            self.slot_of_row[block], self.cached = slots, np.append(self.cached, block)
+            self._store(block, self._against(self.rows[block]))
         return self.slot_of_row[indices]
+
+    def _store(self, indices: NDArray[np.intp], kernel: Floats) -> None:
+        slots = len(self.cached) + np.arange(len(indices))
+        self.values[slots, : len(self.rows)] = kernel
+        self.slot_of_row[indices], self.cached = slots, np.append(self.cached, indices)
 
     def _against(self, rows: Floats) -> Floats:
         norms = squared_norms(rows)[:, None] + self.norms

@@ -10,7 +10,9 @@ from pathdist.errors import RefusedError
 from pathdist.mammo.marks import mm_to_pixels
 from pathdist.mammo.settings import EXTRACT_VERSION, MammoSettings
 from pathdist_jobs.answers import Answer, Outputs, Sheet
+from pathdist_jobs.exporting import is_wanted
 from pathdist_jobs.mammo import page
+from pathdist_jobs.mammo.exports import sr_files
 from pathdist_jobs.mammo.inputs import LAYOUT, admit_inputs
 from pathdist_jobs.mammo.stages import CANDIDATES, DETECTIONS, SCANS, Input
 from pathdist_jobs.options import StrPath
@@ -50,8 +52,11 @@ VARIABLES = {
 
 
 @job
-def annotate(run: Run, input: StrPath, model: StrPath, out: StrPath | None = None) -> "xr.Dataset":
+def annotate(
+    run: Run, input: StrPath, model: StrPath, out: StrPath | None = None, *, export: str | Sequence[str] = ()
+) -> "xr.Dataset":
     """Find the calcification clusters in each mammogram of a manifest, folder or image."""
+    exporting = is_wanted(export, "dicom-sr", out)
     opened = open_detector(run, model)
     run.writes_to(out)
     run.read(input, LAYOUT)
@@ -63,6 +68,8 @@ def annotate(run: Run, input: StrPath, model: StrPath, out: StrPath | None = Non
     outputs.sections = [page.found_section(cases, records, opened.about)]
     outputs.pictures = page.painter(run, inputs, read, records, {})
     answers = [answer_for(*each, threshold) for each in zip(cases, detected, records, strict=True)]
+    if exporting:
+        outputs.files = sr_files(run, answers, opened.digest)
     return run.finish(answers, outputs, settings=opened.settings)
 
 

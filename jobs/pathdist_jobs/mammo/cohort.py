@@ -55,7 +55,7 @@ class Marked:
 
 
 def read_marked(run: Run, manifest: StrPath, marks: StrPath) -> Marked:
-    truth = read_truth(run.read(manifest, LAYOUT, required=["patient"]), marks)
+    truth = read_truth(run.read(manifest, LAYOUT, required=["patient"]), marks, run.options.columns)
     cases, inputs = admit_inputs(run)
     headers = run.map(HEADERS, [replace(image, mask=None) for image in inputs])
     read = {row: header for row, header in enumerate(load_all(headers)) if header}

@@ -34,6 +34,9 @@ def train(**arguments: Any) -> None:
 @click.argument("input")
 @options.model_to_use
 @options.out()
+@click.option(
+    "--export", type=click.Choice(["dicom-sr"]), multiple=True, help="Also write a DICOM SR for each image."
+)
 @options.running
 def annotate(**arguments: Any) -> None:
     """Find clusters in a manifest, a folder or one image. Run again, it does only what has changed."""

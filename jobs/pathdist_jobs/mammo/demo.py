@@ -25,7 +25,7 @@ def prepare(folder: Path) -> list[list[str | Path]]:
     train = write_cohort(folder, "train", patients=8, seed=1)
     archive = write_cohort(folder, "archive", patients=6, seed=2)
     model = folder / "calcifications.model"
-    rate = "training.false_positives_per_image=0.1"
+    settings = ["--set", "training.false_positives_per_image=0.1", "--set", "training.folds=3"]
     return [
         [
             "train",
@@ -34,8 +34,7 @@ def prepare(folder: Path) -> list[list[str | Path]]:
             folder / "train-marks.csv",
             "--model",
             model,
-            "--set",
-            rate,
+            *settings,
             "--overwrite",
         ],
         ["annotate", archive, "--model", model, "--out", folder / "results"],
@@ -62,7 +61,7 @@ def write_cohort(folder: Path, name: str, *, patients: int, seed: int, small: bo
         image = f"{name}/{patient}-{number % 2}.png"
         mammogram, marks = simulate_mammogram(
             CLUSTERS_IN_TURN[number % len(CLUSTERS_IN_TURN)],
-            size_mm=(35, 50) if small else (70, 100),
+            size_mm=(35, 50) if small else (60, 85),
             spacing_mm=SPACING_MM,
             contrast=1 if small else rng.uniform(0.45, 1),
             rng=rng,

@@ -71,5 +71,5 @@ def check(
     opened = run.open_model(model) if model else None
     run.writes_to(out)
     spacings = read_spacings(run.read(input, LAYOUT))
-    truth = read_truth(run.manifest, marks) if marks else None
+    truth = read_truth(run.manifest, marks, run.options.columns) if marks else None
     return check_headers(run, inspect)

@@ -2,11 +2,13 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pathdist.errors import RefusedError
 from pathdist.mammo.marks import Marks, pixels_to_mm
 from pathdist_jobs.options import StrPath
 from pathdist_storage.manifest import Case, Manifest
@@ -41,13 +43,16 @@ class Truth:
         )
 
 
-def read_truth(manifest: Manifest, path: StrPath) -> Truth:
+def read_truth(manifest: Manifest, path: StrPath, rename: Mapping[str, str]) -> Truth:
     """Read the marks, or refuse them. Problems in the manifest's rows wait for `Run.admit`."""
 
     def place(image: str) -> str:
-        return os.path.normpath(manifest.locate(image))
+        try:
+            return os.path.normpath(manifest.locate(image))
+        except RefusedError:  # a path of another system, which the manifest's own check explains
+            return image
 
-    table = read_table(path, required=("image", "x", "y"), known=("radius",))
+    table = read_table(path, required=("image", "x", "y"), known=("radius",), rename=rename)
     keys = {place(case.image): case.key for case in manifest.cases}
     marks = defaultdict(list)
     for row in table.rows:

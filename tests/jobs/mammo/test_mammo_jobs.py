@@ -157,6 +157,19 @@ def test_an_unreviewed_image_never_trains_as_normal(folder, options):
         mammo.train(model=folder / "other", **given(folder, "old"), **options)
 
 
+def test_a_mask_limits_the_search_and_detections_train_as_marks(folder, options):
+    rows = [row | {"mask": "upper.png"} for row in rows_of(folder / "new.csv")]
+    cv2.imwrite(str(folder / "upper.png"), (np.indices((500, 350))[0] < 300).astype(np.uint8))
+    results = mammo.annotate(
+        write_rows(folder / "new.csv", rows), folder / "model", folder / "out", **options
+    )
+    assert 250 < results["spot_y"].max() < 300
+    updated = mammo.update(
+        folder / "new.csv", folder / "model", folder / "other", marks=folder / "out/marks.csv", **options
+    )
+    assert updated["marks"].sum() == results["cluster_calcifications"].sum() > 0
+
+
 def test_training_ignores_row_order_and_copies(folder, options):
     for name in ("old.csv", "old-marks.csv"):
         write_rows(folder / name, rows_of(folder / name)[::-1] * (2 if "marks" in name else 1))
