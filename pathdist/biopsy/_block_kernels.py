@@ -39,16 +39,16 @@ def luv_row(row: NDArray[np.uint8], luv: NDArray[np.float32]) -> None:
 
 
 @kernel(fastmath=True)
-def block_sums(rows: NDArray[np.uint8]) -> NDArray[np.float32]:
-    """Return (block rows, block columns, 6) sums of L, u, v and of L's three squared Haar details.
+def haar_blocks(rows: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """Return (6, block rows, block columns): mean L, u and v, and the RMS of L's three Haar details.
 
     ``rows`` is (rows, 3 columns), whole blocks only.
     """
     columns = rows.shape[1] // 3
-    blocks = np.empty((len(rows) // BLOCK, columns // BLOCK, 6), f32)
+    blocks = np.empty((6, len(rows) // BLOCK, columns // BLOCK), f32)
     upper, lower = np.empty((3, columns), f32), np.empty((3, columns), f32)
     sums = np.empty((6, columns // 2), f32)
-    for band in range(len(blocks)):
+    for band in range(blocks.shape[1]):
         sums[:] = 0
         for row in range(band * BLOCK, (band + 1) * BLOCK, 2):
             luv_row(rows[row], upper)
@@ -65,9 +65,8 @@ def block_sums(rows: NDArray[np.uint8]) -> NDArray[np.float32]:
                 diagonal[pair] += f32(0.25) * (a - b - c + d) * (a - b - c + d)
         for channel in range(6):
             total = sums[channel]
-            for block in range(blocks.shape[1]):
+            for block in range(blocks.shape[2]):
                 pair = 4 * block
-                blocks[band, block, channel] = (
-                    total[pair] + total[pair + 1] + total[pair + 2] + total[pair + 3]
-                )
+                value = total[pair] + total[pair + 1] + total[pair + 2] + total[pair + 3]
+                blocks[channel, band, block] = value / f32(64) if channel < 3 else np.sqrt(value / f32(16))
     return blocks

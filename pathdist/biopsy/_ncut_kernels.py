@@ -6,8 +6,9 @@ from numpy.typing import NDArray
 from pathdist._numba import kernel
 
 Indices = NDArray[np.int32]
+Links = NDArray[np.uint32]  # unsigned, so that numba need not look for negative indices
 Values = NDArray[np.float64]
-Arrays = tuple[Indices, Indices, Values, Values, Indices]
+Arrays = tuple[Links, Links, Values, Values, Indices]
 
 CROWDED = 4  # members from which an aggregate attracts half as much
 PATIENCE = 25  # moves without a new best before a refinement pass gives up
@@ -15,11 +16,11 @@ PASSES = 4
 
 
 @kernel()
-def grid_edges(across: Values, down: Values) -> tuple[Indices, Indices, Values]:
+def grid_edges(across: Values, down: Values) -> tuple[Links, Links, Values]:
     """Return the 4-neighbour graph whose weights are (rows, columns - 1) and (rows - 1, columns)."""
     rows, columns = across.shape[0], down.shape[1]
-    starts = np.empty(rows * columns + 1, np.int32)
-    targets = np.empty(2 * (across.size + down.size), np.int32)
+    starts = np.empty(rows * columns + 1, np.uint32)
+    targets = np.empty(2 * (across.size + down.size), np.uint32)
     weights = np.empty(len(targets), np.float64)
     edge = 0
     for row in range(rows):
@@ -43,7 +44,7 @@ def grid_edges(across: Values, down: Values) -> tuple[Indices, Indices, Values]:
 
 
 @kernel()
-def aggregate(starts: Indices, targets: Indices, weights: Values, sizes: Indices) -> Indices:
+def aggregate(starts: Links, targets: Links, weights: Values, sizes: Indices) -> Indices:
     """Join each free node to the neighbour it is most tied to, and return each node's aggregate."""
     parent = np.empty(len(sizes), np.int32)
     members = np.empty(len(sizes), np.int32)
@@ -72,7 +73,7 @@ def aggregate(starts: Indices, targets: Indices, weights: Values, sizes: Indices
 
 @kernel()
 def contract(
-    starts: Indices, targets: Indices, weights: Values, volumes: Values, sizes: Indices, parent: Indices
+    starts: Links, targets: Links, weights: Values, volumes: Values, sizes: Indices, parent: Indices
 ) -> Arrays:
     """Merge the nodes that share a parent. Nodes whose parent is -1 go, and so does their edges' volume."""
     count = 0
@@ -85,8 +86,8 @@ def contract(
     for node in range(len(parent)):
         if parent[node] >= 0:
             following[node], first[parent[node]] = first[parent[node]], node
-    new_starts, new_sizes = np.empty(count + 1, np.int32), np.empty(count, np.int32)
-    new_targets, new_weights = np.empty(len(targets), np.int32), np.empty(len(targets), np.float64)
+    new_starts, new_sizes = np.empty(count + 1, np.uint32), np.empty(count, np.int32)
+    new_targets, new_weights = np.empty(len(targets), np.uint32), np.empty(len(targets), np.float64)
     new_volumes = np.empty(count, np.float64)
     used = 0
     for group in range(count):
@@ -111,8 +112,8 @@ def contract(
 
 @kernel()
 def sweep(
-    starts: Indices,
-    targets: Indices,
+    starts: Links,
+    targets: Links,
     weights: Values,
     volumes: Values,
     sizes: Indices,
@@ -150,9 +151,9 @@ def sweep(
 
 
 @kernel()
-def _absorb_islands(starts: Indices, targets: Indices, sizes: Indices, side: Indices, which: int) -> bool:
+def _absorb_islands(starts: Links, targets: Links, sizes: Indices, side: Indices, which: int) -> bool:
     """Give all but the largest component of one side to the other, and say whether there were any."""
-    component, stack = np.empty(len(side), np.int32), np.empty(len(side), np.int32)
+    component, stack = np.empty(len(side), np.int32), np.empty(len(side), np.uint32)
     for node in range(len(side)):
         component[node] = -1 if side[node] == which else -2
     largest, largest_size, found = -1, 0, 0
@@ -179,20 +180,23 @@ def _absorb_islands(starts: Indices, targets: Indices, sizes: Indices, side: Ind
 
 @kernel()
 def _move_nodes(
-    starts: Indices,
-    targets: Indices,
+    starts: Links,
+    targets: Links,
     weights: Values,
     volumes: Values,
     sizes: Indices,
     side: Indices,
     least: int,
-    passes: int,
+    patience: int,
 ) -> float:
-    """Run Fiduccia-Mattheyses passes on ``side``, and return its Ncut plus 2 for each missing pixel."""
+    """Run Fiduccia-Mattheyses passes on ``side``, and return its Ncut plus 2 for each missing pixel.
+
+    A side that is too small is regrown first; with no ``patience`` that is all.
+    """
     nodes = len(side)
     change = np.empty(nodes, np.float64)  # of the cut, were the node to move
     listed = np.empty(nodes, np.int32)
-    border, moves = np.empty(nodes, np.int32), np.empty(nodes, np.int32)
+    border, moves = np.empty(nodes, np.uint32), np.empty(nodes, np.uint32)
     cut, volume, total_volume, size, total_size, length = 0.0, 0.0, 0.0, 0, 0, 0
     for node in range(nodes):
         crossing, degree = 0.0, 0.0
@@ -208,7 +212,7 @@ def _move_nodes(
         size += sizes[node] * side[node]
     short = max(least - size, least - total_size + size, 0)
     best = cut / volume + cut / (total_volume - volume) + 2 * short
-    for _ in range(passes):
+    for _ in range(PASSES):
         made = kept = 0
         searching = True
         while searching or made > kept:
@@ -222,7 +226,7 @@ def _move_nodes(
                     cost = change[node] + slope * volumes[node] * (1 - 2 * side[node])
                     if cost < lowest and sizes[node] <= (spare_1 if side[node] else spare_0):
                         chosen, lowest = place, cost
-                if chosen < 0 or made - kept >= PATIENCE:
+                if chosen < 0 or (made - kept >= patience and short == 0):
                     searching = False
                     continue
                 node = moves[made] = border[chosen]
@@ -259,8 +263,8 @@ def _move_nodes(
 
 @kernel()
 def refine(
-    starts: Indices,
-    targets: Indices,
+    starts: Links,
+    targets: Links,
     weights: Values,
     volumes: Values,
     sizes: Indices,
@@ -273,12 +277,13 @@ def refine(
     """
     costs = np.empty(len(sides), np.float64)
     for row in range(len(sides)):
-        for attempt in range(4):
-            passes = PASSES if attempt < 3 else 0
-            costs[row] = _move_nodes(starts, targets, weights, volumes, sizes, sides[row], least, passes)
+        for attempt in range(5):
+            patience = PATIENCE if attempt < 2 else 0
+            costs[row] = _move_nodes(starts, targets, weights, volumes, sizes, sides[row], least, patience)
             repaired = False
             for which in range(2):
                 repaired |= _absorb_islands(starts, targets, sizes, sides[row], which)
             if not repaired:
                 break
+            costs[row] = np.inf
     return costs

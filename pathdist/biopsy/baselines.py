@@ -22,12 +22,12 @@ def grid_regions(shape: tuple[int, ...], cells: int) -> Image:
 
 def kmeans_regions(blocks: NDArray[np.float32], shape: tuple[int, ...], clusters: int) -> Image:
     """Return Chen and Wang's regions: clusters of the block map, which need not be connected."""
-    points = blocks.reshape(-1, blocks.shape[2])
+    points = np.ascontiguousarray(blocks.reshape(len(blocks), -1).T)
     sample = points[:: len(points) // KMEANS_BLOCKS + 1]
     # A fixed stream: an image has the same regions in every run.
     centres = kmeans(sample, clusters, np.random.default_rng(0), KMEANS_ROUNDS)
     nearest = resample_labels(
-        squared_distances(points, centres).argmin(axis=1).reshape(blocks.shape[:2]), shape
+        squared_distances(points, centres).argmin(axis=1).reshape(blocks.shape[1:]), shape
     )
     return np.unique(nearest, return_inverse=True)[1].astype(np.uint8)
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist.biopsy import _ncut_kernels as kernels
-from pathdist.biopsy._ncut_kernels import Indices, Values
+from pathdist.biopsy._ncut_kernels import Indices, Links, Values
 from pathdist.biopsy.pixels import as_rgb, preview, resample_labels, shrink_to_area
 from pathdist.biopsy.settings import RegionSettings
 
@@ -26,8 +26,8 @@ EIGENVECTOR_MIXES = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [1, -1
 class Graph(NamedTuple):
     """A weighted graph in compressed rows. A volume includes the edges inside a merged node."""
 
-    starts: Indices
-    targets: Indices
+    starts: Links
+    targets: Links
     weights: Values
     volumes: Values
     sizes: Indices
@@ -63,10 +63,10 @@ def cut_thumbnail(thumbnail: NDArray[np.uint8], settings: RegionSettings) -> NDA
     graph, atom_of_pixel = atoms(pixel_graph(luv, settings.contrast), settings.min_pixels)
     colours = luv.reshape(-1, 3)
     powers = [*colours.T, np.einsum("pc,pc->p", colours, colours)]
-    moments = np.column_stack([graph.sizes, *(np.bincount(atom_of_pixel, power) for power in powers)])
+    moments = np.array([graph.sizes, *(np.bincount(atom_of_pixel, power) for power in powers)])
 
     def priority(members: NDArray[np.intp]) -> float:
-        sums = moments[members].sum(axis=0)
+        sums = moments.take(members, axis=1).sum(axis=1)
         means = sums / sums[0]
         return means[4] - means[1:4] @ means[1:4] + 1 if sums[0] >= 2 * settings.min_pixels else 0
 

@@ -1,4 +1,4 @@
-"""Checking and resizing images and label maps, and pooling a grid of values over regions."""
+"""Checking and resizing images and label maps, and finding the cells of a grid that a region owns."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -64,21 +64,16 @@ def region_cells(label_map: Image, shape: Sequence[int]) -> tuple[NDArray[np.int
     A cell belongs to the region under its centre. A region too thin to own any borrows those it touches.
     """
     owner = resample_labels(label_map, shape).ravel()
-    cells = np.arange(owner.size)
-    counts = np.bincount(owner, minlength=int(label_map.max()) + 1)
-    for region in np.flatnonzero(counts == 0):
+    cells = owner.argsort(kind="stable")
+    starts = np.append(
+        owner.take(cells).searchsorted(np.arange(int(label_map.max()) + 1, dtype=np.uint8)), len(cells)
+    )
+    for region in np.flatnonzero(np.diff(starts) == 0):
         rows, columns = (_cell_under(label_map.shape[axis], shape[axis]) for axis in (0, 1))
         touched = np.unique((rows[:, None] * shape[1] + columns)[label_map == region])
-        cells, owner = np.append(cells, touched), np.append(owner, np.full(len(touched), region))
-        counts[region] = len(touched)
-    return cells[owner.argsort(kind="stable")], np.append(0, counts.cumsum())
-
-
-def region_means(values: NDArray[np.floating], label_map: Image) -> NDArray[np.float64]:
-    """Return (regions, channels) means of a (rows, columns, channels) grid that covers the image."""
-    cells, starts = region_cells(label_map, values.shape)
-    flat = values.reshape(-1, values.shape[2]).take(cells, axis=0)
-    return np.add.reduceat(flat, starts[:-1], dtype=np.float64) / np.diff(starts)[:, None]
+        cells = np.insert(cells, starts[region], touched)
+        starts[region + 1 :] += len(touched)
+    return cells, starts
 
 
 def _cell_under(cells: int, other_cells: int) -> NDArray[np.intp]:

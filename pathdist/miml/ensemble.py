@@ -19,6 +19,7 @@ from pathdist.miml.settings import EnsembleSettings
 from pathdist.miml.views import Basis, Expansion, View, view_named
 
 DEFAULTS = EnsembleSettings()
+PLACING_SHARE = 2 / 3  # instances are never labelled, so their scores are trusted less than the bags'
 
 
 class SMIMLGP(BagClassifier):
@@ -102,13 +103,22 @@ class SMIMLGP(BagClassifier):
         # The last learner knows only how common each term is: where the others know no more, it wins.
         held_out[..., -1] = logit(data.prevalence)
         known = ~np.isnan(data.targets)
-        self.weights_ = classifiers.sparse_weights(held_out[known], data.targets[known], nonnegative=True)
+        design, targets, references = held_out[known], data.targets[known], [*(ends - 1), ends[-1]]
+        # Among many noisy learners the choice overfits a little, so the references alone get half the say.
+        self.weights_ = classifiers.sparse_weights(design, targets, nonnegative=True) / 2
+        self.weights_[references] += (
+            classifiers.sparse_weights(design[:, references], targets, nonnegative=True) / 2
+        )
+        # Bag labels cannot tell which view places a term best, so all that score instances share that task.
+        placing = ends[[expansion.kernel.view.context != "pooled" for expansion in expansions]] - 1
+        both = np.array([self.weights_, np.zeros_like(self.weights_)])
+        both[1, placing] = PLACING_SHARE * self.weights_[:-1].sum() / max(len(placing), 1)
         parts = [
-            pair for pair in zip(expansions, np.split(self.weights_, ends), strict=False) if pair[1].any()
+            pair for pair in zip(expansions, np.split(both, ends, axis=1), strict=False) if pair[1].any()
         ]
         return Mixture(
-            [expansion.only(weights > 0) for expansion, weights in parts],
-            [weights[weights > 0] for _, weights in parts],
+            [expansion.only(weights.any(axis=0)) for expansion, weights in parts],
+            [weights[:, weights.any(axis=0)] for _, weights in parts],
             self.weights_[-1] * logit(data.prevalence),
             TermCorrection.fit(held_out @ self.weights_, data) if self.co_occurrence else None,
         )

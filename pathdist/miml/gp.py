@@ -49,4 +49,4 @@ class GPMIML(BagClassifier):
 
     def _combine(self, data: TrainingSet, results: dict[MemberSpec, tuple[Expansion, Floats]]) -> Mixture:
         [(expansion, self.covariance_)] = results.values()
-        return Mixture([expansion], [np.ones(1)], np.zeros(len(self.covariance_)))
+        return Mixture([expansion], [np.ones((2, 1))], np.zeros(len(self.covariance_)))

@@ -35,7 +35,11 @@ class TermCorrection:
 
 @dataclass(frozen=True)
 class Mixture(Scorer):
-    """``weights`` holds a (learners,) array for each expansion; ``intercepts`` is (terms,)."""
+    """For each expansion, ``weights`` (2, learners) sum its learners: first for the bag, then for the place.
+
+    A bag has a term if any instance does, so its best instance takes the bag's probability, and the others
+    fall below that as their scores do. ``intercepts`` is (terms,).
+    """
 
     expansions: list[Expansion]
     weights: list[Floats]
@@ -46,10 +50,12 @@ class Mixture(Scorer):
         return self.of_bags_and_instances(bags)[0]
 
     def of_bags_and_instances(self, bags: Bags) -> tuple[Floats, Floats]:
-        of_bags = np.tile(self.intercepts, (len(bags), 1))
-        of_instances = bags.spread(of_bags)
-        for weights, expansion in zip(self.weights, self.expansions, strict=True):
-            for total, logits in zip((of_bags, of_instances), expansion.logits(bags), strict=True):
-                total += weights @ logits
-        shift = np.zeros_like(of_bags) if self.correction is None else self.correction(of_bags)
-        return sigmoid(of_bags + shift), sigmoid(of_instances + bags.spread(shift))
+        logits = np.tile(self.intercepts, (len(bags), 1))
+        scores = np.zeros((len(bags.instances), len(self.intercepts)))
+        for (of_bag, of_place), expansion in zip(self.weights, self.expansions, strict=True):
+            bag_logits, instance_scores = expansion.logits(bags)
+            logits += of_bag @ bag_logits
+            scores += of_place @ instance_scores
+        if self.correction:
+            logits += self.correction(logits)
+        return sigmoid(logits), sigmoid(scores + bags.spread(logits - bags.reduce(np.maximum, scores)))

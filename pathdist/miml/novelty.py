@@ -32,7 +32,8 @@ class Novelty:
             cls(fitted(data.bags.take(train))).scores(data.bags.take(test))
             for train, test in patient_folds(data.groups, FOLDS, rng=rng)
         ]
-        return cls(fitted(data.bags), MARGIN * float(np.quantile(np.concatenate(scores), USUAL_SHARE)))
+        usual = float(np.quantile(np.concatenate(scores), USUAL_SHARE))
+        return cls(fitted(data.bags), MARGIN * usual or 1.0)
 
     def scores(self, bags: Bags) -> Floats:
         scores: list[Floats] = [np.empty(0)]

@@ -12,9 +12,11 @@ from pathdist.errors import RefusedError
 from pathdist.evaluation.multilabel import THRESHOLD
 from pathdist_jobs.answers import Outputs, Sheet
 from pathdist_jobs.biopsy.applying import answer_for, apply_model, encoders_of
+from pathdist_jobs.biopsy.exports import geojson_files
 from pathdist_jobs.biopsy.image_stages import BOX
 from pathdist_jobs.biopsy.inputs import LAYOUT, read_scales
 from pathdist_jobs.biopsy.page import case_picture, terms_section
+from pathdist_jobs.exporting import is_wanted
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run, job
 from pathdist_storage.datasets import declared_dataset
@@ -51,8 +53,10 @@ def annotate(
     *,
     encoder: StrPath | Sequence[StrPath] | None = None,
     model_mpp: float | None = None,
+    export: str | Sequence[str] = (),
 ) -> "xr.Dataset":
     """Give each term's probability for each patient, image or slide, and region."""
+    exporting = is_wanted(export, "geojson", out)
     opened = run.open_model(model)
     if model_mpp is not None and (opened.about["mpp"] or not 0 < model_mpp < np.inf):
         raise RefusedError("model_mpp must be above 0, and is only for a model that does not know its scale")
@@ -88,6 +92,8 @@ def annotate(
         sections=[terms_section(terms, probability, list(patients.values()))],
         pictures=lambda row: [case_picture(annotated[row], terms)],
     )
+    if exporting:
+        outputs.files = geojson_files(run, answers, annotated, terms)
     return run.finish(answers, outputs, settings=opened.settings)
 
 

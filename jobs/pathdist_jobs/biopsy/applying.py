@@ -52,7 +52,7 @@ class Annotated:
     @functools.cached_property
     def _levels(self) -> NDArray[np.float32]:
         scores = self.record["region_probability"]
-        return np.quantile(scores[~np.isnan(scores[:, 0])], [0.5, 0.99], axis=0, method="higher").mean(axis=0)
+        return np.quantile(scores[~np.isnan(scores[:, 0])], [0.5, 1], axis=0, method="higher").mean(axis=0)
 
 
 def encoders_of(model: Model, moved: StrPath | Sequence[StrPath] | None) -> list[Encoder]:

@@ -51,6 +51,9 @@ def train(**arguments: Any) -> None:
     help="Microns per pixel of the training images, if their manifest did not say.",
 )
 @options.out()
+@click.option(
+    "--export", type=click.Choice(["geojson"]), multiple=True, help="Also write the regions for QuPath."
+)
 @options.running
 def annotate(**arguments: Any) -> None:
     """Apply a model to a manifest, a folder, an image or a slide. Run again, it does only what changed."""

@@ -66,7 +66,7 @@ def read_truth(run: Run, vocabulary: StrPath | Vocabulary | None, *, from_report
             f"{manifest.table.path}: there is no column 'labels' or 'report' to take terms from"
         )
     if not (vocabulary is None or isinstance(vocabulary, Vocabulary)):
-        vocabulary = read_vocabulary(vocabulary)
+        vocabulary = read_vocabulary(vocabulary, run.options.columns)
     columns = manifest.table.columns
     if "report" in columns and (from_reports or "labels" not in columns):
         return _from_reports(run, vocabulary or SKIN_VOCABULARY)
