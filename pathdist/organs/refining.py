@@ -4,6 +4,7 @@ They learn from votes that the forest cast on scans it had not seen, so they cor
 Each organ has its own, trained only on the scans in which it was contoured.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -24,7 +25,10 @@ _DERIVED = {"gradient": 1, "window": 3, "likeness": 1, "appearance": 1, "others"
 # Voxels are redrawn where the smoothed votes are above this, and not all but unanimous.
 _BAND = 0.04
 _FEWEST_VOXELS = 100
-_VOXELS_AT_ONCE = 8192
+_ALL_VOXELS, _ORGAN_VOXELS = 350_000, (30_000, 150_000)
+_VOXELS_AT_ONCE = 2048
+# Most voxels are beyond doubt after the first trees, and are spared the rest.
+_FIRST_TREES, _SURE_LOGIT = 32, 3.2
 # The trees' weight against the votes, and a gain: Dice is highest if doubtful voxels count as organ.
 _TRUST, _GAIN = 0.75, 1.1
 _SMALLEST_PIECE = 0.1
@@ -52,9 +56,14 @@ class Refiner:
         """Return the (z, y, x) probability of the organ."""
         stack, points, places = _surroundings(site)
         probability = np.divide(site.own, 255, dtype=np.float32)
+        halves = np.split(self.trees.roots, [_FIRST_TREES])
+        first, rest = (dataclasses.replace(self.trees, roots=roots) for roots in halves)
         for start in range(0, len(points), _VOXELS_AT_ONCE):
             some = slice(start, start + _VOXELS_AT_ONCE)
-            logits = self.trees.logits(_rows(stack, self.probes, points[some], places[some]))
+            rows = _rows(stack, self.probes, points[some], places[some])
+            logits = first.logits(rows)
+            unsure = np.abs(logits) < _SURE_LOGIT
+            logits[unsure] += rest.logits(rows[unsure])
             probability[tuple(points[some].T)] = 0.5 + 0.5 * np.tanh(logits / 2)
         return probability
 
@@ -66,7 +75,8 @@ def fit_refiner(
     settings = plan.settings.refine
     probes = _draw_probes(plan, rng)
     sources = [label] if plan.mirror is None else [label, plan.mirror[label]]
-    share = settings.voxels / sum(plan.organ_scans[source - 1] for source in sources)
+    voxels = settings.voxels or np.clip(_ALL_VOXELS / len(plan.organ_voxels), *_ORGAN_VOXELS)
+    share = voxels / sum(plan.organ_scans[source - 1] for source in sources)
     rows, truths = [], []
     for sites in rehearsals:
         views = [site for site in sites if site.label == label]

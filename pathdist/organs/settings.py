@@ -77,12 +77,12 @@ class VoteSettings(Settings):
 class RefineSettings(Settings):
     """Boosted trees that redraw each organ's edge from the votes and the image."""
 
-    rounds: int = Field(default=150, ge=0)
+    rounds: int = Field(default=220, ge=0)
     """Trees for each organ; 0 leaves the votes as they are."""
     leaves: int = Field(default=63, ge=2)
     """Leaves in each tree."""
-    voxels: int = Field(default=70_000, ge=100)
-    """Training voxels for each organ, from all scans together."""
+    voxels: int | None = Field(default=None, ge=100)
+    """Training voxels for each organ, over all scans; by default 150,000, and fewer for many organs."""
     features: int = Field(default=330, ge=0)
     """Random features, on top of the fixed ones."""
 

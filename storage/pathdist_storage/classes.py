@@ -1,5 +1,7 @@
 """The classes file: what a mask's values mean."""
 
+from collections.abc import Mapping
+
 from pathdist.biopsy import parse_labels
 from pathdist.errors import RefusedError
 from pathdist_storage.locations import StrPath
@@ -11,9 +13,9 @@ Classes = dict[int, tuple[str, ...]]
 """For each value above 0, in rising order: its name, then any aliases."""
 
 
-def read_classes(path: StrPath) -> Classes:
+def read_classes(path: StrPath, rename: Mapping[str, str] | None = None) -> Classes:
     """Read the columns ``value``, ``name`` and, if it is there, ``aliases``. Value 0 is the background."""
-    table = read_table(path, required=["value", "name"], known=["aliases"])
+    table = read_table(path, required=["value", "name"], known=["aliases"], rename=rename)
     classes: Classes = {}
     owners: dict[str, int] = {}
     for row in table.rows:

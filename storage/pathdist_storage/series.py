@@ -28,7 +28,7 @@ def is_slice(dataset: Dataset) -> bool:
 def open_series(datasets: Iterable[Dataset], wanted: str = "") -> VolumeHeader:
     """Return the (column, row, slice) volume of the one series, or of that with this UID, number or name."""
     with dicom.parsing():
-        slices = _chosen(datasets, wanted)
+        slices = chosen_slices(datasets, wanted)
         if any(int(one.get("NumberOfFrames") or 1) > 1 for one in slices):
             raise CaseError("unsupported: multi-frame DICOM; export one file a slice, or convert to NIfTI")
         if len(slices) < 2:
@@ -54,7 +54,7 @@ def open_series(datasets: Iterable[Dataset], wanted: str = "") -> VolumeHeader:
     return VolumeHeader(shape, affine, read, frame_of_reference=frame)
 
 
-def _chosen(datasets: Iterable[Dataset], wanted: str) -> list[Dataset]:
+def chosen_slices(datasets: Iterable[Dataset], wanted: str) -> list[Dataset]:
     by_uid: dict[str, list[Dataset]] = defaultdict(list)
     for dataset in datasets:
         if is_slice(dataset) and "LOCALIZER" not in (dataset.get("ImageType") or ()):

@@ -139,7 +139,7 @@ class Findings:
     def outputs(self) -> Outputs:
         masks, patients = self.values["mask"], self._by_patient()
         rows = (
-            (case.image, case.patient, name, round(volume, 3), note, masks[row])
+            (case, case.patient, name, round(volume, 3), note, masks[row])
             for row, case in enumerate(self.cases)
             for name, volume, _, note in self._organs(row)
         )

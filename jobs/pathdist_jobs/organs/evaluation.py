@@ -45,7 +45,7 @@ def evaluate(
     ]
     if model and method:
         raise RefusedError("give models to score or methods to cross-validate, not both")
-    models, named = [run.open_model(path) for path in several(model)], named_classes(classes)
+    models, named = [run.open_model(path) for path in several(model)], named_classes(run, classes)
     run.writes_to(out)
     run.read(manifest, LAYOUT, required=["patient", "mask"])
     cases = run.admit(masks=True)

@@ -28,7 +28,7 @@ def write_seg(item: tuple[Source, str, Result], *, names: Sequence[tuple[int, st
     if not headers:
         raise SkippedCase(NOT_DICOM)
     with dicom.parsing():
-        chosen = set(map(id, series._chosen((header for header, _ in headers), wanted)))
+        chosen = set(map(id, series.chosen_slices((header for header, _ in headers), wanted)))
     files = [data for header, data in headers if id(header) in chosen]
     mask = scans.read_scan([segmented.load("mask")["mask"]]).scan
     assert mask.affine is not None

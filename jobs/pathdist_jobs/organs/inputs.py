@@ -50,8 +50,8 @@ def input_of(case: Case) -> Input:
     return Input(case.source, case.row["series"], case.mask)
 
 
-def named_classes(path: StrPath | None) -> Classes:
-    return {} if path is None else read_classes(path)
+def named_classes(run: Run, path: StrPath | None) -> Classes:
+    return {} if path is None else read_classes(path, run.options.columns)
 
 
 @job
@@ -65,7 +65,7 @@ def check(
         if case.row["mask"]:
             scans.inspect_mask(manifest.mask_files(case)[0], header, named)
 
-    named = named_classes(classes)
+    named = named_classes(run, classes)
     run.writes_to(out)
     manifest = run.read(input, LAYOUT)
     return check_headers(run, inspect)

@@ -40,7 +40,7 @@ def train(
 ) -> "xr.Dataset":
     """Fit a model on the manifest's scans and masks, and save it to ``model``."""
     chosen = choose_settings(PRESETS, preset, config, settings, method)
-    named = named_classes(classes)
+    named = named_classes(run, classes)
     run.saves_to(model, overwrite=overwrite)
     run.writes_to(out)
     run.read(manifest, LAYOUT, required=["patient", "mask"])
