@@ -76,7 +76,7 @@ if __name__ == "__main__":
                 "\n".join(
                     [
                         *changes,
-                        "Raise that stage's version. If only the simulator changed, delete its task from the file.",
+                        "Raise its version; or, if the simulator changed, delete the task's entry.",
                     ]
                 )
             )

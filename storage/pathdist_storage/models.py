@@ -16,7 +16,7 @@ from pathdist_storage import codec
 from pathdist_storage.digests import checksum, digest_of, fingerprint
 from pathdist_storage.durable import write_durably
 from pathdist_storage.locations import StrPath
-from pathdist_storage.parts import memory_store, write_array
+from pathdist_storage.parts import write_array
 
 FORMAT = "pathdist-model"
 VERSION = 1
@@ -44,7 +44,10 @@ class Model:
 
     @functools.cached_property
     def fitted(self) -> Any:
-        store = memory_store(self._files)
+        buffer = zarr.core.buffer.default_buffer_prototype().buffer
+        store = zarr.storage.MemoryStore(
+            {name: buffer.from_bytes(data) for name, data in self._files.items()}
+        )
         arrays = [
             np.asarray(zarr.open_array(store, path=str(index), mode="r", zarr_format=3)[...])
             for index in range(self._attributes["arrays"])

@@ -8,6 +8,7 @@ import zipfile
 from collections.abc import Iterable, Sequence
 from typing import IO, Any, NamedTuple
 
+import numcodecs
 import numpy as np
 import zarr
 from numpy.typing import NDArray
@@ -70,11 +71,6 @@ def write_array(group: zarr.Group, name: str, values: NDArray[Any], **options: A
     )
 
 
-def memory_store(files: dict[str, bytes]) -> zarr.storage.MemoryStore:
-    buffer = zarr.core.buffer.default_buffer_prototype().buffer
-    return zarr.storage.MemoryStore({name: buffer.from_bytes(data) for name, data in files.items()})
-
-
 def read_index(file: IO[bytes]) -> list[Entry]:
     """Read only the list of units, which the zip's own CRC covers."""
     with zipfile.ZipFile(file) as archive:
@@ -85,9 +81,8 @@ class Part:
     """An opened part. Each variable is decompressed when it is first asked for."""
 
     def __init__(self, data: bytes) -> None:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            files = {name: archive.read(name) for name in archive.namelist()}
-        attributes = json.loads(files["zarr.json"])["attributes"]
+        self._archive = zipfile.ZipFile(io.BytesIO(data))
+        attributes = json.loads(self._archive.read("zarr.json"))["attributes"]
         self.entries = [Entry(*entry) for entry in attributes["units"]]
         self.schema = {
             name: Variable(tuple(dims), *rest) for name, (dims, *rest) in attributes["variables"].items()
@@ -100,7 +95,6 @@ class Part:
             for shape, width in zip(unit, widths, strict=False)
         )
         self.nbytes = len(data) + sum(sizes)
-        self._store = memory_store(files)
         self._arrays: dict[str, dict[str, NDArray[Any]]] = {}
 
     def record(self, unit: str, names: Iterable[str] = ()) -> Record:
@@ -112,7 +106,14 @@ class Part:
 
     def _by_unit(self, name: str) -> dict[str, NDArray[Any]]:
         if name not in self._arrays:
-            values = np.asarray(zarr.open_array(self._store, path=name, mode="r", zarr_format=3)[:])
+            # The one chunk is decoded directly: a trip through Zarr's event loop costs more than that does.
+            chunk = f"{name}/c/0"
+            stored = (
+                numcodecs.Zstd().decode(self._archive.read(chunk))
+                if chunk in self._archive.namelist()
+                else b""
+            )
+            values = np.frombuffer(stored, np.dtype(self.schema[name].stored_dtype).newbyteorder("<"))
             column, start, by_unit = list(self.schema).index(name), 0, {}
             for entry, shapes in zip(self.entries, self._shapes, strict=True):
                 if shapes:

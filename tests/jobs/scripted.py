@@ -34,6 +34,10 @@ def measure(source, *, calls):
             raise RuntimeError("a passing fault")
         case "unlucky" if first_time:
             os.kill(os.getpid(), signal.SIGKILL)
+        case "huge":
+            raise MemoryError
+        case "greedy":
+            os.kill(os.getpid(), signal.SIGKILL)
         case "crash":
             ctypes.string_at(0)
         case "hang":

@@ -91,7 +91,7 @@ def test_new_images_cost_only_themselves(cohort, options):
 def test_two_workers_and_another_row_order_give_the_same_model_and_answers(first_run, cohort, tmp_path):
     backwards = write_manifest(tmp_path / "backwards.csv", cohort.rows[::-1])
     with Cluster(RunOptions(workers=2)) as cluster:
-        options = {"client": cluster.client, "store": tmp_path / "empty", "settle": 0}
+        options = {"client": cluster.staffed_for(2), "store": tmp_path / "empty", "settle": 0}
         cohort.jobs.train(backwards, model=tmp_path / "two", **cohort.training, **options)
         assert Model(tmp_path / "two").digest == Model(tmp_path / "model").digest
         xr.testing.assert_equal(annotate(cohort, options), first_run[1])

@@ -1,6 +1,8 @@
 """What a command prints, and its exit status."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import json
 import logging
@@ -63,6 +65,9 @@ def errors_as_messages(debug: bool) -> Iterator[None]:
 
 def run_job(task: str, verb: str, *, as_json: bool, debug: bool, **arguments: Any) -> None:
     """Call ``pathdist_jobs.TASK.VERB(**arguments)``, say what happened and exit."""
+    # A large run makes millions of objects and no cycles; collecting them cost a quarter of its time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     with errors_as_messages(debug):
         job = getattr(importlib.import_module(f"pathdist_jobs.{task}"), verb)
         dataset = job(**arguments, progress=True)

@@ -59,8 +59,15 @@ class Cluster(contextlib.ExitStack):
 
     @property
     def client(self) -> "Client":
+        return self._client or self.staffed_for(1)
+
+    def staffed_for(self, tasks: int) -> "Client":
+        """Return the client, with as many local workers as these tasks can use: each costs a start-up."""
         if self._client is None:
-            self._client = self._start() if self.is_local else self._connect()
+            self._client = self._start(min(tasks, self.threads)) if self.is_local else self._connect()
+        elif self.is_local and len(self._client.cluster.worker_spec) < (workers := min(tasks, self.threads)):
+            self._client.cluster.scale(workers)
+            self._client.wait_for_workers(workers, timeout=self._options.wait_for_workers)
         return self._client
 
     @property
@@ -116,7 +123,7 @@ class Cluster(contextlib.ExitStack):
                 "'dask worker --nthreads 1 --nworkers N'."
             )
 
-    def _start(self) -> "Client":
+    def _start(self, workers: int) -> "Client":
         import dask.config
         from distributed import Client, LocalCluster
         from distributed.system import MEMORY_LIMIT
@@ -130,7 +137,7 @@ class Cluster(contextlib.ExitStack):
         )
         with _interrupt_kept_from_children():
             cluster = LocalCluster(
-                n_workers=self.threads,
+                n_workers=workers,
                 threads_per_worker=1,
                 memory_limit=MEMORY_LIMIT // self.threads,
                 host="127.0.0.1",

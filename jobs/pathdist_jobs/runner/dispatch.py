@@ -28,7 +28,8 @@ def dispatch(work: Batch, cluster: Cluster, *, patience_s: float) -> Generator[R
     """Split ``work`` into tasks and yield their receipts. Fail after ``patience_s`` with no worker."""
     from distributed import KilledWorker
 
-    client, threads = cluster.client, cluster.threads
+    threads = cluster.threads
+    client = cluster.staffed_for(math.ceil(len(work.units) / _batch_size(1, work.stage.batch, threads)))
     running: dict[Future, tuple[Batch, int]] = {}
     finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
 

@@ -1,7 +1,9 @@
 """Setting up and vetting a worker process."""
 
+import atexit
 import ctypes
 import functools
+import gc
 import os
 import resource
 import signal
@@ -32,6 +34,7 @@ def identity() -> tuple[str, int]:
 def dask_setup(worker: object = None) -> None:
     """Die with the parent, and leave no core dump, which would hold images. Dask calls this by name."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    atexit.register(gc.freeze)  # a last collection of the libraries' objects would only delay the exit
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 

@@ -23,6 +23,13 @@ def test_a_hang_that_holds_the_gil_is_blamed_on_its_case(innocents, options, tmp
     assert "did not finish in 1.5 s" in result["reason"].values[1]
 
 
+def test_a_case_that_exhausts_memory_is_named(innocents, options, tmp_path):
+    result = annotate(write_notes(tmp_path, b1="huge", d1="greedy"), **options)
+    named = result["image"].values[["memory" in reason for reason in result["reason"].values]]
+    assert named.tolist() == ["archive/b1.note", "archive/d1.note"]
+    assert result.attrs["summary"]["statuses"]["ok"] == 8
+
+
 def test_a_worker_killed_from_outside_blames_nobody(innocents, options, tmp_path):
     result = annotate(write_notes(tmp_path, b1="unlucky"), **options)
     assert set(result["status"].values) == {"ok"}
