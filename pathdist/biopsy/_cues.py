@@ -9,7 +9,10 @@ _SEEN = (
     "recogni[sz]ed|shown|discernible|prominent|conspicuous|significant|obvious|confirmed|"
     "a (?:[a-z]+ )?feature|features"
 )
-_SHOW = "show|reveal|demonstrate|exhibit|display|contain|have|see|identify|find|represent|be|indicate|suggest"
+_SHOW = (
+    "show(?:ing)?|reveal|demonstrate|exhibit|display|contain|have|see|identify|find|represent|be|indicate|"
+    "suggest"
+)
 _EXCLUDED = "(?:be |been )?(?:[a-z]+ly )?(?:excluded|ruled[ -]out|assessed|evaluated|determined)"
 _CANNOT = "(?:can ?not|can't|could not|couldn't|not|unable to|difficult to|hard to|impossible to)"
 _CLOSES = (
@@ -35,7 +38,8 @@ _ENGLISH = {
     r"possibl[ey]|possibility of|probabl[ey]|(?:un)?likely|perhaps|maybe|questionabl[ey]|equivocal|doubtful|"
     r"query|presum(?:ed|ably|ptive)|suspect(?:ed)?|suspici(?:ous|on)|suggest(?:ive|ion|ions|ing|s)?|"
     r"concern(?:ing)? for|favou?r(?:s|ing)?|borderline|hint of|versus|vs\.?|(?:may|might|"
-    rf"could(?! not))(?: also| well| not)?(?: (?:{_SHOW}))?|insufficient (?:evidence|for)|resembling|"
+    rf"could(?! not))(?: also| well| not)?(?: (?:{_SHOW}))?|insufficient (?:evidence|for)|"
+    r"cannot be (?:certain|sure)|resembling|"
     r"mimicking|simulating|reminiscent of|(?:evaluate|assess|look|check) for",
     "negation": rf"(?:not (?:{_SEEN})|absent|negative|negatives|negative findings|absent features)(?: ?:|"
     r" are\b| is\b)|(?:negative|absent) (?:for|of)|neg for",
@@ -61,7 +65,7 @@ _OTHER = {
     r"(?:可疑|疑似|疑|似乎|(?<![类相近])似|可能|或许|考虑|倾向于?|怀疑|是否)(?:为|是|可见|见|有|存在|伴有?)?|"
     r"有无|伴或不伴|[待需请](?:排除|除外|排)|\?(?= ?[^\W\d])(?! ?no\b)|±|\+/-",
     "negation_after": rf"\( ?- ?\)|[:=?-] ?(?:no|nil|0|neg){_CLOSES}|(?:未见(?:到|明显|形成|存在)?|"
-    r"未(?:发现|查见|检出|观察到|出现|形成)|不(?:明显|显著|存在)|阴性|缺如|已?排除|(?<!有)无|没有|"
+    r"未(?:发现|查见|检出|观察到|出现|形成)|不(?:明显|显著|存在|可见)|阴性|缺如|已?排除|(?<!有)无|没有|"
     rf"否){_CLOSES_ZH}",
     "negation": "(?:未|没有?)(?:能|再|明确|明显)?(?:见到?|发现|查见|查到|找到|找见|检出|检见|观察到|看到|"
     "出现|显示|提示|形成|伴有?|示|呈|有)(?:有|存在)?|没有|无|不(?:伴有?|见|存在|具有|含|支持|是|呈)|缺乏|"

@@ -104,7 +104,8 @@ SKIN_VOCABULARY = Vocabulary((
         "absent granular layer", "granul 粒",
         "agranulo(sis|tic)",
         f"{_GRANULAR}~({_LESS} (or|to) )?{_GONE}(?! of)",
-        f"{_GRANULAR}~(not|no longer)( [a-z]+ly)? (seen|identified|present|visible|evident|observed|found|"
+        f"{_GRANULAR}~(not|no longer|cannot be|could not be)( [a-z]+ly)? (seen|identified|present|visible|"
+        "evident|observed|found|"
         "apparent|discernible|appreciated|formed)",
         f"{_GRANULAR}[ ]*: ?(no|none|nil|negative){_ENDS}",
         f"(absent|lost|missing|(loss|absence|lack|disappearance|effacement|devoid) of|lack(s|ed|ing)?)"
@@ -152,7 +153,7 @@ SKIN_VOCABULARY = Vocabulary((
         f"{_NESTS}( and [a-z]+)? of( (?!atypical|malignant|pleomorphic)[a-z]+,?){{0,3}} melanocytes",
         f"nested ({_NEVUS}|melanocytes|melanocytic)",
         f"({_NEVUS}|(?<!atypical )(?<!malignant )melanocytes)…(in|into|forming|form|formed)…{_NESTS}",
-        f"{_NEVUS}~nested",
+        f"{_NEVUS}~(nested|nesting|form nests)",
         "痣细胞⋯(巢|团)|巢(状|团状|团)?⋯痣细胞|痣巢|黑色?素细胞巢",
         near=(
             f"junctional {_NESTS}|({_NESTS}|nested)…melanocytes|melanocytic {_NESTS}",

@@ -40,7 +40,7 @@ function add(parent, tag, attributes = {}, text = "") {
 }
 
 function drawPicture(parent, { data, width, height, shapes, caption }, whole) {
-  const figure = add(parent, "figure");
+  const figure = add(parent, "figure", { style: `flex-grow: ${(10 * width) / height}` }); // so heights are equal
   const svg = add(figure, "svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": caption });
   add(svg, "image", { href: data, width, height, preserveAspectRatio: "none" });
   for (const shape of shapes) {
@@ -75,6 +75,7 @@ function drawCase(parent, item, whole) {
     chip.onmouseleave = () => isolate(null);
   }
   if (!answered(item)) add(found, "em", {}, "Not answered: this is not a negative result.");
+  else if (findings.length && !item.found.length) add(found, "em", {}, "No finding");
   const lines = [...item.changes.map((change) => `Changed: ${change}`), ...item.details];
   const listed = whole ? lines : lines.slice(0, CARD_LINES);
   for (const detail of listed) add(text, "p", { class: "detail" }, detail);
