@@ -9,6 +9,7 @@ from pathdist.errors import RefusedError
 from pathdist_storage import locations
 
 _DRIVE_OR_SHARE = re.compile(r"[A-Za-z]:[/\\](?!/)|\\\\")
+_PLAIN = re.compile(r"[^./:][^/:]*(/[^./:][^/:]*)*")
 
 
 class PathResolver:
@@ -25,7 +26,10 @@ class PathResolver:
             path = cell.strip('"')  # Explorer's "Copy as path"
             if os.name != "nt" and _DRIVE_OR_SHARE.match(path):
                 path = self._below_our_folder(path)
-            location = locations.locate(path.replace("\\", "/"), self.folder)
+            path = path.replace("\\", "/")
+            # pathlib takes longer over a path than the disk does, and a plain one needs nothing from it.
+            plain = _PLAIN.fullmatch(path) and self.folder != "/"
+            location = f"{self.folder}/{path}" if plain else locations.locate(path, self.folder)
             known = locations.is_remote(location) or os.path.lexists(location)
             self._found[cell] = location if known else str(self._in_any_case(Path(location)))
         return self._found[cell]

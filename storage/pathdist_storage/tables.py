@@ -1,13 +1,14 @@
 """Tables as people save them (CSV, TSV, Excel), and CSV that spreadsheets open safely."""
 
 import csv
+import functools
 import io
 import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 
@@ -145,19 +146,21 @@ def read_table(
 
 
 def csv_bytes(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
-    """Return UTF-8 CSV with a BOM. None and NaN are empty cells.
+    """Return UTF-8 CSV with a BOM. Cells are text or numbers; None and NaN are empty.
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe, which `read_table` removes.
     """
     buffer = io.StringIO()
     writer = csv.writer(buffer)
-    writer.writerow(map(_guarded, columns))
-    writer.writerows(map(_guarded, row) for row in rows)
+    guarded = functools.cache(_guarded)  # ids and terms repeat on many rows
+    writer.writerows(
+        [guarded(value) if isinstance(value, str) else value if value == value else None for value in row]
+        for row in chain([columns], rows)
+    )
     return buffer.getvalue().encode("utf-8-sig", "backslashreplace")
 
 
-def _guarded(value: object) -> str:
-    text = "" if value is None or value != value else str(value)
+def _guarded(text: str) -> str:
     if _FORMULA.match(text) and not (text[0] == "-" and text.isascii() and _PLAIN_NUMBER.fullmatch(text)):
         return "'" + text
     return text

@@ -17,7 +17,7 @@ from pathdist_jobs.report.charts import lay_out
 from pathdist_jobs.report.content import Picture
 
 PICTURED_CASES = 300
-PICTURE_BYTES = 24 * 2**20
+PICTURE_BYTES = 12 * 2**20
 UNCERTAIN_FROM = 0.5
 COLOURS = 16
 _RUN_FIELDS = ("command", "started", "input", "notes", "seed", "settings", "digests", "versions", "stages")
@@ -56,14 +56,10 @@ def page_data(
         for case, a in zip(cases, answers, strict=True)
     ]
     order = sorted(range(len(cases)), key=urgency.__getitem__)
-    if outputs.pictures:
-        pictured = _worth_a_picture(answers, order)
-        # Drawn in the input's order, which is the store's; kept in order of worth.
-        drawn = {row: outputs.pictures(row) for row in sorted(pictured)}
-        room = PICTURE_BYTES
-        for row in pictured:
-            room -= sum(len(picture.data) for picture in drawn[row])
-            cases[row]["pictures"] = [_embedded(picture) for picture in drawn[row]] if room >= 0 else []
+    if outputs.pictures and (pictured := _worth_a_picture(answers, order)):
+        size = sum(len(picture.data) for picture in outputs.pictures(pictured[0]))
+        for row in sorted(pictured[: PICTURE_BYTES // max(size, 1) + 1]):  # in the store's order
+            cases[row]["pictures"] = [_embedded(picture) for picture in outputs.pictures(row)]
     return {
         "run": {name: summary[name] for name in _RUN_FIELDS},
         "sections": [dataclasses.asdict(section) for section in outputs.sections],
@@ -73,21 +69,25 @@ def page_data(
 
 def render(data: Mapping[str, Any]) -> bytes:
     # Through JSON first, so that a page made again from its embedded data is the same page.
-    text = json.dumps(data, separators=(",", ":"), default=lambda array: array.tolist())
-    data = json.loads(text, parse_constant=lambda _: None)
-    embedded = json.dumps(data, separators=(",", ":"), ensure_ascii=False).replace("<", "\\u003c")
+    figures = json.loads(_json({**data, "cases": []}), parse_constant=lambda _: None)
+    data = figures | {"cases": data["cases"]}
+    embedded = _json(data).encode(errors="backslashreplace").replace(b"<", b"\\u003c")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     environment.globals.update(
         lay_out=lay_out, flatten=flatten, split_interval=_split_interval, colours=COLOURS
     )
-    page = environment.get_template("report.html").render(**data, embedded=embedded)
-    return page.encode(errors="backslashreplace")
+    page = environment.get_template("report.html").render(**data).encode(errors="backslashreplace")
+    return page.replace(_DATA_START, _DATA_START + embedded, 1)
 
 
 def embedded_data(page: bytes) -> dict[str, Any]:
     return json.loads(page.partition(_DATA_START)[2].partition(_DATA_END)[0])
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=lambda array: array.tolist())
 
 
 def _worth_a_picture(answers: Sequence[Answer], order: Sequence[int]) -> list[int]:
