@@ -32,24 +32,27 @@ def spelt(figure):
     return "-" if figure["value"] is None else "{value:.2f} ({low:.2f} to {high:.2f})".format(**figure)
 
 
+def evaluate(data, folder, words):
+    truth = [data / "manifest.csv", "--marks", data / "marks.csv"]
+    return pathdist("mammo", "evaluate", *truth, "--out", folder / "out", "--store", folder / "store", *words)
+
+
+def film_model(data, folder):
+    truth = [data / "mias/manifest.csv", "--marks", data / "mias/marks.csv"]
+    pathdist("mammo", "train", *truth, "--model", folder / "model", "--store", folder / "store")
+    return ["--model", folder / "model"]
+
+
 def main():
-    given = arguments(__doc__, sets="inbreast,mias", runs=",".join(RUNS), workers=2)
+    given = arguments(__doc__, sets="inbreast,mias", runs=",".join([*RUNS, "transfer"]))
     rows = []
     for name in given.sets.split(","):
-        data = given.data / "mammo" / name
         for run in given.runs.split(","):
+            if (name, run) == ("mias", "transfer"):
+                continue
             with scratch() as folder:
-                words = [
-                    "mammo",
-                    "evaluate",
-                    data / "manifest.csv",
-                    "--marks",
-                    data / "marks.csv",
-                    *RUNS[run],
-                ]
-                done = pathdist(
-                    *words, "--out", folder / "out", "--store", folder / "store", "--workers", given.workers
-                )
+                words = film_model(given.data / "mammo", folder) if run == "transfer" else RUNS[run]
+                done = evaluate(given.data / "mammo" / name, folder, words)
             rows += [
                 [name, run, method, *(spelt(figures[metric]) for metric in METRICS), done.cpu_s]
                 for method, figures in done.summary["metrics"].items()

@@ -39,9 +39,11 @@ def high_pass_kernel(taps: int, cutoff: float) -> Floats:
 
 
 def high_passed(tissue: Tissue, settings: ScanSettings) -> Tissue:
-    """Filter, take the skin's margin off the breast, and divide by the standard deviation in what is left."""
+    """Filter, take the skin and the image's edge off the breast, and divide by the spread of the rest."""
     width = 2 * round(settings.skin_margin_mm / tissue.spacing_mm) + 1
     breast = cv2.erode(tissue.breast.view(np.uint8), np.ones((width, width), np.uint8))
+    edge = settings.window_pixels // 2  # a window must lie wholly in the image
+    breast[:edge] = breast[-edge:] = breast[:, :edge] = breast[:, -edge:] = 0
     if not breast.any():
         breast = tissue.breast.view(np.uint8)
     kernel = high_pass_kernel(settings.filter_taps, settings.filter_cutoff)

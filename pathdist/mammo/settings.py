@@ -10,6 +10,9 @@ from pathdist.settings import Settings
 Method = Literal["boosted", "arvm", "rvm", "svm"]
 Rows = Literal["features", "windows", "dense"]
 
+# How much larger, and smaller, than those of a detector's grid an image's pixels may be.
+COARSEST_RATIO = 1.5
+FINEST_RATIO = 5.0
 # Raised when the same image and settings give other candidates or examples. A model stores both.
 EXTRACT_VERSION = 1
 # Raised when the same examples give another detector, or the same detector other scores.
@@ -21,6 +24,8 @@ class ScanSettings(Settings):
     """The pixel size that images are resampled to; by default the median of the training images."""
     finest_spacing_mm: float = Field(default=0.1, ge=0.02, le=0.5)
     """The least that the default `spacing_mm` can be."""
+    coarsest_spacing_mm: float = Field(default=0.15, ge=0.02, le=0.5)
+    """The most that it can be, if the images can be enlarged that far. On a coarser grid specks merge."""
     dense: bool = False
     """For `arvm`, `rvm` and `svm`: high-pass the image and score every pixel, not only candidate peaks."""
     spots_per_cm2: float = Field(default=6.0, gt=0, le=50)
@@ -129,7 +134,8 @@ class MammoSettings(Settings):
     def on_grid(self, spacings_mm: list[float]) -> "MammoSettings":
         """Fix the grid, unless it is set, from the pixel sizes of the training images."""
         median = sorted(spacings_mm)[(len(spacings_mm) - 1) // 2]
-        spacing_mm = self.scan.spacing_mm or max(median, self.scan.finest_spacing_mm)
+        coarsest = max(self.scan.coarsest_spacing_mm, median / COARSEST_RATIO)
+        spacing_mm = self.scan.spacing_mm or max(min(median, coarsest), self.scan.finest_spacing_mm)
         return self.changed({"scan.spacing_mm": spacing_mm})
 
 
@@ -137,7 +143,7 @@ PRESETS = {
     "default": MammoSettings(),
     "paper": MammoSettings(
         method="arvm",
-        scan=ScanSettings(finest_spacing_mm=0.05, dense=True, window_pixels=15),
+        scan=ScanSettings(finest_spacing_mm=0.05, coarsest_spacing_mm=0.5, dense=True, window_pixels=15),
         examples=ExampleSettings(simulated_clusters=0),
         arvm=ArvmSettings(kernel="poly2", parameter_cost=0, symmetric_bases=False, patience=10),
         rvm=RvmSettings(kernel="poly2"),

@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 
 from pathdist.errors import CaseError, SkippedCase
 from pathdist.mammo.marks import Floats, mm_to_pixels, pixels_to_mm
+from pathdist.mammo.settings import COARSEST_RATIO, FINEST_RATIO
 
 Image = NDArray[Any]
 """(rows, columns) float32."""
 
 SAME_SPACING = 1.1
-COARSEST_RATIO = 1.5
-FINEST_RATIO = 5.0
 SMALLEST_MM = 8.0
 LARGEST_BREAST_CM2 = 720.0  # the whole of a 24 x 30 cm detector
 

@@ -14,7 +14,7 @@ from pathdist_jobs.exporting import is_wanted
 from pathdist_jobs.mammo import page
 from pathdist_jobs.mammo.exports import sr_files
 from pathdist_jobs.mammo.inputs import LAYOUT, admit_inputs
-from pathdist_jobs.mammo.stages import CANDIDATES, DETECTIONS, SCANS, Input
+from pathdist_jobs.mammo.stages import CANDIDATES, CLOSE_SCORE, DETECTIONS, SCANS, Input
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run, job
 from pathdist_storage.datasets import declared_dataset
@@ -26,9 +26,10 @@ from pathdist_storage.store import Result, load_all
 if TYPE_CHECKING:
     import xarray as xr
 
-SPOTS_LISTED = 200
+SPOTS_LISTED = 100
+LISTED_BELOW_THRESHOLD = 1.5
 MOST_BANDS = 8
-FINDING = "calcification cluster"
+PLAUSIBLE_CLUSTERS = 15
 CLUSTER_FIELDS = ("x", "y", "radius", "calcifications", "score")
 VARIABLES = {
     "clusters": Variable(("image",), "float32", "clusters at the operating point; NaN if not answered"),
@@ -101,16 +102,18 @@ def answer_for(case: Case, result: Result, record: Record, threshold: float) -> 
     if not record:
         return Answer(case, result)
     count = len(record["clusters"])
+    crowded = f"{count} clusters: calcified vessels, or an image unlike those that the model learnt from"
     return Answer(
         case,
         result,
-        flag=record["doubt"],
+        flag=record["doubt"] or (crowded if count > PLAUSIBLE_CLUSTERS else ""),
         decisions={"clusters": count},
-        found=[FINDING] if count else [],
+        found=[page.FINDING] if count else [],
         details=[
-            f"{members:.0f} calcifications, score {score:.2f}" for *_, members, score in record["clusters"]
+            *map(page.described, record["clusters"]),
+            *(f"{page.NEAR_MISS}: {page.described(miss)}" for miss in record["near_miss"]),
         ],
-        doubt=max(0, 1 - abs(record["score"] - threshold)),
+        doubt=max(0, 1 - abs(record["score"] - threshold) / (2 * CLOSE_SCORE)),
     )
 
 
@@ -126,7 +129,9 @@ def detection_outputs(cases: Sequence[Case], records: Sequence[Record], threshol
         clusters.append(
             np.column_stack([np.full(len(found), row), centres, found[:, 2] / pixel_mm.min(), found[:, 3:]])
         )
-        listed = slice(max(SPOTS_LISTED, np.count_nonzero(record["scores"] >= threshold)))
+        listed = slice(
+            max(SPOTS_LISTED, np.count_nonzero(record["scores"] >= threshold - LISTED_BELOW_THRESHOLD))
+        )
         xy, scores = mm_to_pixels(record["xy_mm"][listed], pixel_mm), record["scores"][listed]
         spots.append(
             np.column_stack([np.full(len(xy), row), xy, scores, record["cluster_of_spot"][listed] >= 0])

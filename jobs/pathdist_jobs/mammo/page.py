@@ -18,6 +18,8 @@ from pathdist_storage.store import Result
 if TYPE_CHECKING:
     import xarray as xr
 
+FINDING = "calcification cluster"
+NEAR_MISS = "just under the threshold"
 IMAGES_WITH_CLOSE_UPS = 200
 CLOSE_UPS_PER_IMAGE = 3
 LEAST_CLOSE_UP_MM = 20.0
@@ -66,7 +68,7 @@ def painter(
 
 def _squares(record: Record, marks: Marks | None) -> Floats:
     """Return the left, top and side in mm of each close-up: of detections, then of marks not yet shown."""
-    circles = record["clusters"][:CLOSE_UPS_PER_IMAGE, :3]
+    circles = np.vstack([record["clusters"], record["near_miss"]])[:CLOSE_UPS_PER_IMAGE, :3]
     if marks is not None:
         true = mammo.true_clusters(marks)
         for cluster in range(min(true.max(initial=-1) + 1, CLOSE_UPS_PER_IMAGE)):
@@ -85,12 +87,9 @@ def _shapes(
         return "".join(circle(x, y, r) for (x, y), r in zip((xy_mm - corner_mm) * scale, radii, strict=True))
 
     shapes = [
-        Shape(
-            rings(cluster[None, :2], cluster[2] + 0.5, 8),
-            "clusters",
-            f"{cluster[3]:.0f} calcifications, score {cluster[4]:.2f}",
-        )
-        for cluster in record["clusters"]
+        Shape(rings(cluster[None, :2], cluster[2] + 0.5, 8), layer, described(cluster))
+        for name, layer in (("clusters", FINDING), ("near_miss", NEAR_MISS))
+        for cluster in record[name]
     ]
     if close:
         shapes.append(
@@ -99,6 +98,10 @@ def _shapes(
     if marks is not None:
         shapes.append(Shape(rings(marks.xy_mm, np.maximum(marks.radius_mm, 1.2 * MATCH_MM), 2), "marks"))
     return [shape for shape in shapes if shape.path]
+
+
+def described(cluster: Floats) -> str:
+    return f"{cluster[3]:.0f} calcifications, score {cluster[4]:.2f}"
 
 
 def operating_point_text(about: Mapping[str, Any]) -> str:

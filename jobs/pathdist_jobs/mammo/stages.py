@@ -20,6 +20,7 @@ from pathdist_storage.store import Result, Shared, load_all
 READING = (1, mammograms.VERSION, images.VERSION, EXTRACT_VERSION)
 THUMBNAIL_PIXELS = 480
 CLOSE_UP_PIXELS = 320
+CLOSE_SCORE = 0.5
 
 
 @dataclass(frozen=True)
@@ -142,13 +143,17 @@ def detect(read: list[Result], *, model: Shared) -> Record:
 
 
 def clustered(spots: Spots, threshold: float, link_mm: float) -> Record:
+    def table(found: "mammo.Clusters") -> Floats:
+        return np.column_stack([found.xy_mm, found.radius_mm, found.calcifications, found.scores])
+
     clusters = mammo.find_clusters(spots, threshold, link_mm)
+    score = mammo.find_clusters(spots, -np.inf, link_mm).scores.max(initial=-np.inf)
+    close = threshold - CLOSE_SCORE <= score < threshold
     return vars(spots) | {
         "cluster_of_spot": clusters.cluster_of_spot,
-        "clusters": np.column_stack(
-            [clusters.xy_mm, clusters.radius_mm, clusters.calcifications, clusters.scores]
-        ),
-        "score": mammo.find_clusters(spots, -np.inf, link_mm).scores.max(initial=-np.inf),
+        "clusters": table(clusters),
+        "near_miss": table(mammo.find_clusters(spots, score if close else np.inf, link_mm)),
+        "score": score,
     }
 
 
@@ -160,6 +165,7 @@ DETECTIONS = Stage(
     | {
         "cluster_of_spot": Variable(("spot",), "int32", "the cluster that the spot is in, or -1"),
         "clusters": Variable(("cluster", "field"), "float64", "x, y and radius in mm, calcifications, score"),
+        "near_miss": Variable(("miss", "field"), "float64", "with no cluster, one just under the threshold"),
         "score": Variable((), "float64", "the highest threshold at which the image has a cluster"),
     },
     detect,

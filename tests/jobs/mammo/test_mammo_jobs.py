@@ -12,7 +12,9 @@ from pathdist.mammo import Marks, Spots, pixels_to_mm, sensitivity_at, sweep_clu
 from pathdist.simulate import simulate_mammogram
 from pathdist_jobs import mammo
 from pathdist_jobs.forgetting import forget
+from pathdist_jobs.mammo.annotation import answer_for
 from pathdist_jobs.mammo.demo import QUICK, write_cohort
+from pathdist_jobs.mammo.stages import clustered
 from pathdist_jobs.run import Run
 from pathdist_storage import codec
 from pathdist_storage.models import Model
@@ -168,6 +170,17 @@ def test_a_mask_limits_the_search_and_detections_train_as_marks(folder, options)
         folder / "new.csv", folder / "model", folder / "other", marks=folder / "out/marks.csv", **options
     )
     assert updated["marks"].sum() == results["cluster_calcifications"].sum() > 0
+
+
+def test_a_near_miss_is_shown_and_a_crowd_of_clusters_is_flagged():
+    xy_mm = (np.arange(20)[:, None, None] * [10, 0] + [[0, 0], [1, 0], [0, 1]]).reshape(-1, 2)
+    spots = Spots.ranked(xy_mm, -np.arange(20).repeat(3))
+    near, far, crowded = (
+        answer_for(None, None, clustered(spots, threshold, 4) | {"doubt": ""}, threshold)
+        for threshold in (0.3, 2, -30)
+    )
+    assert near.details == ["just under the threshold: 3 calcifications, score 0.00"] and near.doubt > 0.5
+    assert not (near.found or near.flag or far.details) and crowded.flag.startswith("20 clusters")
 
 
 def test_training_ignores_row_order_and_copies(folder, options):

@@ -77,6 +77,14 @@ def test_a_model_works_at_another_pixel_size(detector, spacing_mm):
     assert sensitivity >= 0.8 and false_positives <= 3
 
 
+def test_the_grid_is_the_median_spacing_within_limits():
+    spacings = [[0.05], [0.14, 0.11, 0.12], [0.2], [0.3]]
+    assert [PRESETS["default"].on_grid(each).spacing_mm for each in spacings] == pytest.approx(
+        [0.1, 0.12, 0.15, 0.2]
+    )
+    assert [PRESETS["paper"].on_grid(each).spacing_mm for each in spacings] == [0.05, 0.12, 0.2, 0.3]
+
+
 def test_a_pixel_size_too_far_from_the_models_is_refused(detector):
     with pytest.raises(CaseError, match=r"0\.2 mm, and a model for 0\.1 mm"):
         detector.detect(simulated(10, 0.2)[0])
