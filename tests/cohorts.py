@@ -15,9 +15,9 @@ class Cohort:
     manifest: Path
 
     @classmethod
-    def write(cls, task, folder, *, name="train", patients=8, seed=1):
+    def write(cls, task, folder, *, name="train", patients=8, seed=1, small=True):
         demo = importlib.import_module(f"pathdist_jobs.{task}.demo")
-        return cls(task, folder, demo.write_cohort(folder, name, patients=patients, seed=seed, small=True))
+        return cls(task, folder, demo.write_cohort(folder, name, patients=patients, seed=seed, small=small))
 
     @property
     def jobs(self):
@@ -39,9 +39,11 @@ class Cohort:
 
     @property
     def training_options(self):
-        """The same, for the command line."""
-        truth = dict(self.training)
-        settings = [("--set", f"{key}={json.dumps(value)}") for key, value in truth.pop("settings").items()]
-        return [
-            word for pair in [*settings, *((f"--{n}", path) for n, path in truth.items())] for word in pair
-        ]
+        return as_options(self.training)
+
+
+def as_options(keywords):
+    """Spell a job's keywords for the command line."""
+    words = [("--set", f"{key}={json.dumps(value)}") for key, value in keywords.get("settings", {}).items()]
+    words += [(f"--{name}", value) for name, value in keywords.items() if name != "settings"]
+    return [word for pair in words for word in pair]

@@ -25,7 +25,13 @@ PATIENTS_NAMED = 5
 
 
 def with_sources(
-    cases: Sequence[Case], manifest: Manifest, runner: Runner, options: RunOptions, *, masks: bool
+    cases: Sequence[Case],
+    manifest: Manifest,
+    runner: Runner,
+    options: RunOptions,
+    *,
+    masks: bool,
+    listed_at: float,
 ) -> list[Case]:
     """Identify each case's files, and record whose they are, so that the patient can be erased later."""
     masked = {case.key: manifest.mask_files(case) for case in cases if masks and case.row["mask"]}
@@ -33,6 +39,7 @@ def with_sources(
         [*(case.files for case in cases), *masked.values()],
         runner.store,
         settle_s=options.settle,
+        listed_at=listed_at,
         hash_all=lambda files: _hash_all(files, runner, options),
     )
     mask_sources = dict(zip(masked, sources[len(cases) :], strict=True))

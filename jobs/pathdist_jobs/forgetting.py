@@ -70,7 +70,7 @@ def _images_of(
     # A folder is one case or many, by task, so it is taken both ways.
     groups = [case.files for case in listed if case.patient == patient]
     members = [(file,) for group in groups if len(group) > 1 for file in group]
-    sources = identify(groups + members, store, settle_s=0, hash_all=hash_files)
+    sources = identify(groups + members, store, settle_s=0, listed_at=np.inf, hash_all=hash_files)
     known = ledger.read_pairs(store, ledger.PATIENT_IMAGES)
     owner = patient_digest(patient)
     images = {source.digest for source in sources if source.size} | {i for p, i in known if p == owner}

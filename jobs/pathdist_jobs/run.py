@@ -98,6 +98,7 @@ class Run:
 
     def read(self, path: StrPath, layout: Layout, *, required: Sequence[str] = ()) -> Manifest:
         """List the cases. Note any problems of the task's own in the manifest's table before `admit`."""
+        self._listed_at = time.time()
         ours = [self.options.store, *([self.out.path] if self.out else [])]
         self.manifest = read_input(
             path, layout, required=required, columns=self.options.columns, exclude=ours
@@ -112,7 +113,9 @@ class Run:
             runner = self._runner()
             cases = [case for case in cases if not runner.tombstones.has_patient(case.patient)]
             if images:
-                cases = admission.with_sources(cases, self.manifest, runner, self.options, masks=masks)
+                cases = admission.with_sources(
+                    cases, self.manifest, runner, self.options, masks=masks, listed_at=self._listed_at
+                )
         self.forgotten = len(self.manifest.cases) - len(cases)
         before = self.last_decisions()
         if images and before and before.input == self.input_digest and not self.options.accept_missing:
@@ -127,10 +130,14 @@ class Run:
         """Run a stage on the cluster, for the items that the store lacks: see `Runner.map`."""
         return self._runner().map(stage, items, **common)
 
-    def share(self, value: Any, *, made_from: Iterable[Result | Source] | None = None) -> Shared:
-        """Pass a large value to tasks. It is erased with any patient of ``made_from``: by default, all."""
-        parents = [case.source for case in self._cases] if made_from is None else list(made_from)
-        return self._runner().share("shared", fingerprint(value), lambda: value, parents)
+    def share(self, value: Any, *, made_from: Iterable[Result | str] | None = None) -> Shared:
+        """Pass a large value to tasks.
+
+        It is erased with any of ``made_from``, which are results or images' digests: by default, all cases.
+        """
+        origins = [case.source.digest for case in self._cases] if made_from is None else made_from
+        lineage = [Source(origin, ()) if isinstance(origin, str) else origin for origin in origins]
+        return self._runner().share("shared", fingerprint(value), lambda: value, lineage)
 
     def share_model(self, model: Model, part: str | None = None) -> Shared:
         """Pass ``model.fitted``, or one key of it, to tasks, so that workers need not see its folder."""

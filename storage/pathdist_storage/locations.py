@@ -92,7 +92,7 @@ def file_state(location: str) -> FileState:
         name, key = split_url(location)
         with os_errors():
             head = bucket(name).head(key)
-        return FileState(head["size"], f"{head['size']} {head['e_tag']}", 0.0)  # objects appear whole
+        return FileState(head["size"], f"{head['size']} {head['e_tag']}", head["last_modified"].timestamp())
     status = Path(location).stat()
     if not stat.S_ISREG(status.st_mode):
         raise OSError(0, "it is not a file")
@@ -134,6 +134,16 @@ def list_files(folder: str) -> list[str]:
     return sorted(
         name for name in names if "/." not in f"/{name}" and not name.lower().endswith(UNFINISHED_SUFFIXES)
     )
+
+
+def changed_since(folder: str, moment: float) -> set[str]:
+    """Return the locations of the files directly in ``folder`` that were written after ``moment``."""
+    if is_remote(folder):
+        with os_errors():
+            listing = bucket(*split_url(folder)).list_with_delimiter()["objects"]
+        return {f"{folder}/{e['path']}" for e in listing if e["last_modified"].timestamp() > moment}
+    with os.scandir(folder) as entries:
+        return {entry.path for entry in entries if entry.is_file() and entry.stat().st_ctime > moment}
 
 
 def _walk(folder: str, prefix: str, above: set[str]) -> Iterator[str]:

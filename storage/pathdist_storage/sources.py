@@ -1,6 +1,7 @@
 """Input files, known by the digest of their bytes."""
 
 import contextlib
+import functools
 import hashlib
 import shutil
 import tempfile
@@ -101,11 +102,13 @@ def identify(
     store: Store,
     *,
     settle_s: float,
+    listed_at: float,
     hash_all: Callable[[list[str]], Iterable[str | UnavailableError]],
 ) -> list[Source]:
     """Find the digest of each input's files, reading only those that are new or changed.
 
-    A file counts once it has been left alone for ``settle_s``; this waits that long at most.
+    A file counts once it has been left alone for ``settle_s``; this waits that long at most. A new input of
+    several files counts only if no file has joined its folder since it was listed, at ``listed_at``.
     """
     files = list(dict.fromkeys(file for group in inputs for file in group))
     states: dict[str, FileState] = {}
@@ -135,8 +138,19 @@ def identify(
                 learnt.append((keys[file], digest))
     ledger.add_pairs(store, ledger.FILE_DIGESTS, learnt)
 
+    @functools.cache
+    def is_growing(folder: str) -> bool:
+        try:
+            return bool(locations.changed_since(folder, listed_at) - states.keys())
+        except OSError:  # a file was renamed under the listing
+            return True
+
+    new = set(unknown)
+
     def source(group: tuple[str, ...]) -> Source:
         problem = next((problems[file] for file in group if file in problems), "")
+        if len(group) > 1 and any(is_growing(file.rpartition("/")[0]) for file in group if file in new):
+            problem = problem or STILL_CHANGING
         if problem or not group:
             return Source("", group, problem=problem or NO_IMAGE)
         return Source(

@@ -191,7 +191,7 @@ def hosts():
             subprocess.run(["ip", "netns", "delete", name])
 
 
-def test_every_task_trains_and_annotates_across_two_hosts_with_mutual_tls(hosts, tmp_path, shell):
+def test_every_task_trains_and_annotates_across_two_hosts_with_mutual_tls(hosts, tmp_path):
     machine, (head, node), address = Machine(tmp_path), hosts, "tls://10.77.0.1:8790"
     quiet = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     with (
@@ -205,7 +205,9 @@ def test_every_task_trains_and_annotates_across_two_hosts_with_mutual_tls(hosts,
             train = [task, "train", cohort.manifest, "--model", f"{task}/model", *cohort.training_options]
             for command in (train, [*annotate, "--out", f"{task}/cluster"]):
                 machine.run([*head, "pathdist", *command, "--scheduler", address])
-            shell(*annotate, "--out", f"{task}/laptop", "--store", "other-store", "--workers", 1)
+            machine.run(
+                ["pathdist", *annotate, "--out", f"{task}/laptop", "--store", "other"], DASK_CONFIG=""
+            )
             assert rows_of(tmp_path / task / "cluster/results.csv") == rows_of(
                 tmp_path / task / "laptop/results.csv"
             )
