@@ -5,6 +5,11 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import eigsh
 
+from pathdist_jobs.biopsy.demo import QUICK
+from pathdist_storage.tables import csv_bytes
+
+SETTINGS = QUICK | {"regions.max_regions": 6}
+
 
 def adjacency(graph):
     return sparse.csr_array((graph.weights, graph.targets, graph.starts), shape=(len(graph.sizes),) * 2)
@@ -100,3 +105,8 @@ def slide_of(path, rgb, **options):
         return np.ascontiguousarray(rgb[top::step, left::step][:256, :256])
 
     return write_slide(path, rgb.shape[:2], pixels_at, **options)
+
+
+def write_manifest(path, columns, rows):
+    path.write_bytes(csv_bytes(columns, rows))
+    return path

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from pathdist.biopsy.pixels import Image, region_cells, resample_labels
 from pathdist.biopsy.settings import PATCH_SIDE, PATCH_VALUES
-from pathdist.miml.views import kmeans, squared_distances
+from pathdist.miml.distances import Targets, kmeans
 
 PATCHES_PER_REGION = 64
 KMEANS_BLOCKS = 4000
@@ -26,9 +26,7 @@ def kmeans_regions(blocks: NDArray[np.float32], shape: tuple[int, ...], clusters
     sample = points[:: len(points) // KMEANS_BLOCKS + 1]
     # A fixed stream: an image has the same regions in every run.
     centres = kmeans(sample, clusters, np.random.default_rng(0), KMEANS_ROUNDS)
-    nearest = resample_labels(
-        squared_distances(points, centres).argmin(axis=1).reshape(blocks.shape[1:]), shape
-    )
+    nearest = resample_labels(Targets(centres).nearest(points).reshape(blocks.shape[1:]), shape)
     return np.unique(nearest, return_inverse=True)[1].astype(np.uint8)
 
 

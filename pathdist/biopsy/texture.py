@@ -1,4 +1,4 @@
-"""Stain and texture features of regions, at six scales.
+"""Stain and texture features of regions, at seven scales.
 
 Most are correlations and counts, which neither rotation nor the strength of the stain changes.
 """
@@ -14,7 +14,7 @@ from pathdist.biopsy import _texture_kernels as kernels
 from pathdist.biopsy._texture_kernels import Rows, Singles
 from pathdist.biopsy.pixels import Image, region_cells, resample_labels
 
-SCALES = 3  # halvings of the image, and as many of the thumbnail
+IMAGE_SCALES, THUMBNAIL_SCALES = 3, 4  # each half the size of the one before
 MAX_POINTS = 32_000  # a scale with more pixels is sampled
 THRESHOLDS = np.array([-1.2, -0.6, 0, 0.6, 1.2, 1.8], np.float32)  # deviations from the tissue's mean
 NOISE_VARIANCE = 1e-5
@@ -38,26 +38,30 @@ FIRST, SECOND = np.triu_indices(9, 1)  # the pairs of channels that are correlat
 
 
 def texture_features(rgb: Image, thumbnail: Image, label_map: Image, tissue: NDArray[np.bool_]) -> Singles:
-    """Return (regions, 6 scales x 62 features).
+    """Return (regions, 7 scales x 66 features).
 
     Cells have a size in pixels, so three scales start from the image. Layers and glands have a size in
-    the field of view, so three start from the thumbnail.
+    the field of view, so four start from the thumbnail.
     """
-    scales = [*_scales(rgb), *_scales(thumbnail)]
+    scales = [*_scales(rgb, IMAGE_SCALES), *_scales(thumbnail, THUMBNAIL_SCALES)]
     return np.hstack([scale_features(image, context, label_map, tissue) for image, context in scales])
 
 
-def _scales(rgb: Image) -> Iterator[tuple[Image, Image]]:
+def _scales(rgb: Image, count: int) -> Iterator[tuple[Image, Image]]:
     """Yield each scale's image, and its surroundings at a quarter of its size."""
     pyramid = [rgb]
-    for _ in range(SCALES + 1):
+    for _ in range(count + 1):
         pyramid.append(np.asarray(cv2.pyrDown(pyramid[-1]), np.uint8))
     for image, quarter in zip(pyramid, pyramid[2:], strict=False):
         yield image, np.asarray(cv2.blur(quarter, (3, 3)), np.uint8)
 
 
 def scale_features(rgb: Image, context: Image, label_map: Image, tissue: NDArray[np.bool_]) -> Singles:
-    """Return (regions, 62): 3 mean stains, 2 log slopes, 3 extremes, 18 shape counts and 36 correlations."""
+    """Return (regions, 66).
+
+    They are 3 mean stains, 2 log slopes, 3 extreme stains, the mean and the peak response to dark spots and
+    to dark lines, 18 shape counts and 36 correlations.
+    """
     lattice = _lattice(*rgb.shape[:2])
     cells, starts = region_cells(label_map, lattice.shape[1:])
     rows, columns = lattice.reshape(2, -1).take(cells, axis=1)
@@ -77,6 +81,8 @@ def scale_features(rgb: Image, context: Image, label_map: Image, tissue: NDArray
         extreme.reduceat(channels[channel], starts[:-1])
         for extreme, channel in ((np.minimum, 0), (np.maximum, 0), (np.maximum, 9))
     ]
+    spots = np.maximum((channels[2] + channels[3]) / -2, 0)
+    responses = np.array([spots, np.maximum(np.minimum(channels[3], -channels[2]) - spots, 0)])
     means, covariances = kernels.moments(channels[:10], starts)
     deviations = np.sqrt(covariances.diagonal(axis1=1, axis2=2) + NOISE_VARIANCE)
     return np.column_stack(
@@ -84,6 +90,8 @@ def scale_features(rgb: Image, context: Image, label_map: Image, tissue: NDArray
             means[:, [0, 5, 9]],
             np.log(means[:, [1, 6]] + 1e-3),
             *extremes,
+            *np.sqrt(np.add.reduceat(responses, starts[:-1], axis=1) / np.diff(starts)),
+            *np.sqrt(np.maximum.reduceat(responses, starts[:-1], axis=1)),
             (np.sign(shapes) * np.sqrt(np.abs(shapes))).reshape(len(shapes), -1),
             covariances[:, FIRST, SECOND] / (deviations[:, FIRST] * deviations[:, SECOND]),
         ]

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -24,16 +25,16 @@ class Bags:
     starts: Rows
 
     @classmethod
-    def of(cls, bags: Sequence[ArrayLike], features: int | None = None) -> "Bags":
+    def of(cls, bags: Sequence[ArrayLike]) -> "Bags":
         """Check and join (instances, features) arrays."""
-        arrays = _checked(bags, features)
-        instances = np.concatenate(arrays) if arrays else np.empty((0, features or 0), np.float32)
+        arrays = checked_bags(bags)
+        instances = np.concatenate(arrays) if arrays else np.empty((0, 0), np.float32)
         return cls(instances, np.cumsum([0, *map(len, arrays)]))
 
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    @property
+    @cached_property
     def sizes(self) -> Rows:
         return np.diff(self.starts)
 
@@ -53,6 +54,9 @@ class Bags:
 
     def chunks(self) -> Iterator["Bags"]:
         """Yield runs of whole bags, short enough that what is computed from them stays small."""
+        if len(self) == 1:
+            yield self
+            return
         edges = np.unique(
             [*np.searchsorted(self.starts, range(0, self.starts[-1], CHUNK_INSTANCES)), len(self)]
         )
@@ -62,6 +66,8 @@ class Bags:
 
     def reduce(self, operation: np.ufunc, values: Floats) -> Floats:
         """Reduce (instances, ...) values to (bags, ...)."""
+        if len(self) == 1:  # several times as fast
+            return operation.reduce(values, axis=0, keepdims=True)
         return operation.reduceat(values, self.starts[:-1], axis=0)
 
     def means(self, values: Floats) -> Floats:
@@ -88,7 +94,7 @@ class TrainingSet:
 
     @classmethod
     def of(cls, bags: Sequence[ArrayLike], Y: ArrayLike, groups: ArrayLike | None = None) -> "TrainingSet":
-        arrays, targets = _checked(bags, None), np.asarray(Y, np.float64)
+        arrays, targets = checked_bags(bags), np.asarray(Y, np.float64)
         names = np.arange(len(arrays)) if groups is None else np.asarray(groups)
         if targets.ndim != 2 or len(targets) != len(arrays) or not targets.shape[1]:
             raise RefusedError(f"Y must be ({len(arrays)} bags, terms), got {targets.shape}")
@@ -121,8 +127,8 @@ class TrainingSet:
         return TrainingSet(self.bags.take(rows), self.targets[rows], self.groups[rows])
 
 
-def _checked(bags: Sequence[ArrayLike], features: int | None) -> list[Floats]:
-    arrays: list[Floats] = [np.asarray(bag, np.float32) for bag in bags]
+def checked_bags(bags: Sequence[ArrayLike], features: int | None = None) -> list[Floats]:
+    arrays: list[Floats] = [np.ascontiguousarray(bag, np.float32) for bag in bags]
     for index, bag in enumerate(arrays):
         if bag.ndim != 2 or not bag.size:
             raise RefusedError(f"bag {index} must be (instances, features), not empty; got {bag.shape}")

@@ -1,6 +1,7 @@
 """Citation-KNN: a bag's terms are voted by its nearest bags, and by those that count it among theirs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import sparse
 from pathdist.errors import RefusedError
 from pathdist.miml.bags import Bags, Floats, Rows, TrainingSet
 from pathdist.miml.base import BagClassifier, MemberSpec
-from pathdist.miml.hausdorff import hausdorff, leading_axes, scaled
+from pathdist.miml.hausdorff import Hausdorff, leading_axes, scaled
 from pathdist.miml.predictor import Scorer
 from pathdist.miml.views import Scaling
 
@@ -41,7 +42,7 @@ class CitationKNN(BagClassifier):
         """Return the nearest bags of other patients, and their distances, for a block of bags."""
         bags = scaled(data.bags, leading_axes(data.bags, spec.rng(0)))
         rows = np.arange(len(bags))[spec.group * BAGS_PER_MEMBER :][:BAGS_PER_MEMBER]
-        distances = hausdorff(bags.take(rows), bags, average=True)
+        distances = Hausdorff(bags, average=True)(bags.take(rows))
         distances[data.groups[rows, None] == data.groups] = np.inf
         nearest = distances.argsort(axis=1, kind="stable")[:, : max(self._choices()) + MORE_CITERS]
         return nearest, np.take_along_axis(distances, nearest, axis=1)
@@ -74,8 +75,12 @@ class Citations(Scorer):
     reach: Floats
     references: int
 
+    @cached_property
+    def _distances(self) -> Hausdorff:
+        return Hausdorff(self.training.bags, average=True)
+
     def of_bags(self, bags: Bags) -> Floats:
-        distances = hausdorff(scaled(bags, self.scaling), self.training.bags, average=True)
+        distances = self._distances(scaled(bags, self.scaling))
         rank = min(self.references, distances.shape[1]) - 1
         farthest = np.partition(distances, rank, axis=1)[:, rank, None]
         return _vote((distances <= farthest).astype(float) + (distances <= self.reach), self.training)

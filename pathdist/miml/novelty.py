@@ -38,6 +38,6 @@ class Novelty:
     def scores(self, bags: Bags) -> Floats:
         scores: list[Floats] = [np.empty(0)]
         for chunk in bags.chunks():
-            whitened = self.scaling(chunk.instances.astype(float), limit=np.inf)
+            whitened = self.scaling(chunk.instances, limit=np.inf)
             scores.append(chunk.means(np.sqrt(np.square(whitened).mean(axis=1))))
         return np.concatenate(scores)

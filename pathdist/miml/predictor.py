@@ -1,13 +1,13 @@
 """A fitted learner as plain data. It needs NumPy alone, so annotating starts quickly."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pathdist.miml.bags import Bags, Floats
+from pathdist.miml.bags import Bags, Floats, checked_bags
 from pathdist.miml.novelty import Novelty
 
 
@@ -25,7 +25,11 @@ class Scorer(ABC):
 
 @dataclass(frozen=True)
 class Predictor:
-    """Answers for lists of (instances, features) arrays."""
+    """Answers for lists of (instances, features) arrays.
+
+    Bags are taken one at a time, because a product's rounding depends on its shape: this way a bag's
+    answer is the same in any company.
+    """
 
     scorer: Scorer
     novelty: Novelty
@@ -34,22 +38,19 @@ class Predictor:
 
     def probabilities(self, bags: Sequence[ArrayLike]) -> Floats:
         """Return (bags, terms)."""
-        chunks = Bags.of(bags, self.features).chunks()
-        return np.concatenate([np.empty((0, self.terms)), *map(self.scorer.of_bags, chunks)])
+        return np.reshape([self.scorer.of_bags(bag) for bag in self._each(bags)], (-1, self.terms))
 
     def located(self, bags: Sequence[ArrayLike]) -> tuple[Floats, list[Floats]]:
         """Return (bags, terms), and (instances, terms) for each bag."""
-        whole: list[Floats] = [np.empty((0, self.terms))]
-        parts = []
-        for chunk in Bags.of(bags, self.features).chunks():
-            of_bags, of_instances = self.scorer.of_bags_and_instances(chunk)
-            whole.append(of_bags)
-            parts += chunk.split(of_instances)
-        return np.concatenate(whole), parts
+        pairs = [self.scorer.of_bags_and_instances(bag) for bag in self._each(bags)]
+        return np.reshape([pair[0] for pair in pairs], (-1, self.terms)), [pair[1] for pair in pairs]
 
     def novelties(self, bags: Sequence[ArrayLike]) -> Floats:
         """Return (bags,). Above ``novelty.threshold``, a bag is unlike the training data."""
-        return self.novelty.scores(Bags.of(bags, self.features))
+        return np.ravel([self.novelty.scores(bag) for bag in self._each(bags)])
+
+    def _each(self, bags: Sequence[ArrayLike]) -> Iterator[Bags]:
+        return (Bags(bag, np.array([0, len(bag)])) for bag in checked_bags(bags, self.features))
 
 
 def gather_probabilities(

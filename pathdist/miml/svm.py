@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from pathdist.errors import RefusedError
 from pathdist.evaluation import patient_folds
 from pathdist.miml.bags import Bags, Floats, TrainingSet
 from pathdist.miml.base import BagClassifier, MemberSpec
-from pathdist.miml.hausdorff import hausdorff, leading_axes, scaled
+from pathdist.miml.distances import Targets, kmeans
+from pathdist.miml.hausdorff import Hausdorff, leading_axes, scaled
 from pathdist.miml.predictor import Scorer, sigmoid
-from pathdist.miml.views import SAMPLE_INSTANCES, Expansion, Kernel, Scaling, View, kmeans, squared_distances
+from pathdist.miml.views import SAMPLE_INSTANCES, Expansion, Kernel, Scaling, View
 
 PENALTIES = (1.0, 10.0)
 FOLDS = 3
@@ -27,7 +29,11 @@ class MedoidDistances:
     medoids: Bags
 
     def __call__(self, bags: Bags) -> Floats:
-        return hausdorff(scaled(bags, self.scaling), self.medoids, average=False)
+        return self._distances(scaled(bags, self.scaling))
+
+    @cached_property
+    def _distances(self) -> Hausdorff:
+        return Hausdorff(self.medoids, average=False)
 
 
 @dataclass(frozen=True)
@@ -38,10 +44,10 @@ class WordCounts:
     words: Floats
 
     def __call__(self, bags: Bags) -> Floats:
-        counts = []
+        counts, words = [], Targets(self.words)
         for bag in bags.split(bags.instances):
             patches = self.scaling(bag.reshape(-1, self.words.shape[1]))
-            nearest = squared_distances(patches, self.words).argmin(axis=1)
+            nearest = words.nearest(patches)
             counts.append(np.bincount(nearest, minlength=len(self.words)) / len(patches))
         return np.sqrt(counts, dtype=np.float32)
 
@@ -93,10 +99,10 @@ class MIMLSVM(EmbeddingSVM):
         bags = scaled(bags, scaling)
         medoids = rng.permutation(len(bags))[: max(round(self.medoid_share * len(bags)), 2)]
         for _ in range(MEDOID_ROUNDS):
-            nearest = hausdorff(bags, bags.take(medoids), average=False).argmin(axis=1)
+            nearest = Hausdorff(bags.take(medoids), average=False)(bags).argmin(axis=1)
             for cluster in np.unique(nearest):
                 members = bags.take(rows := np.flatnonzero(nearest == cluster))
-                medoids[cluster] = rows[hausdorff(members, members, average=False).sum(axis=1).argmin()]
+                medoids[cluster] = rows[Hausdorff(members, average=False)(members).sum(axis=1).argmin()]
         return MedoidDistances(scaling, bags.take(medoids))
 
 

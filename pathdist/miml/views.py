@@ -1,6 +1,7 @@
 """Views: the kernels through which a Gaussian process sees the instances, and their low-rank bases."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -8,10 +9,10 @@ from numpy.typing import NDArray
 
 from pathdist.errors import RefusedError
 from pathdist.miml.bags import Bags, Floats
+from pathdist.miml.distances import Targets, kmeans
 
 SAMPLE_INSTANCES = 12_000  # enough to estimate a scale, a covariance and the landmarks
 OUTLIER_DEVIATIONS = 6
-KMEANS_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -60,19 +61,22 @@ class Scaling:
     @classmethod
     def fit(cls, instances: Floats, whitening: float = 0) -> "Scaling":
         instances = instances[:: len(instances) // (2 * SAMPLE_INSTANCES) + 1]
-        centre = instances.mean(axis=0, dtype=float)
-        deviation = np.sqrt(np.square(instances - centre.astype(instances.dtype)).mean(axis=0, dtype=float))
+        centre = instances.mean(axis=0, dtype=float).astype(np.float32)
+        deviation = np.sqrt(np.square(instances - centre).mean(axis=0, dtype=float)).astype(np.float32)
         scaling = cls(centre, np.where(deviation > 1e-6 * np.abs(centre), deviation, np.inf))
         if not whitening:
             return scaling
         variances, axes = principal_axes(scaling(instances))
-        return replace(scaling, rotation=axes / np.sqrt(whitening * variances + 1 - whitening))
+        return scaling.rotated(axes / np.sqrt(whitening * variances + 1 - whitening))
+
+    def rotated(self, rotation: Floats) -> "Scaling":
+        return replace(self, rotation=rotation.astype(np.float32, order="C"))
 
     def __call__(self, instances: Floats, limit: float = OUTLIER_DEVIATIONS) -> Floats:
-        scaled = instances - self.centre.astype(instances.dtype)
-        scaled /= self.deviation.astype(instances.dtype)
+        scaled = instances - self.centre
+        scaled /= self.deviation
         scaled.clip(-limit, limit, out=scaled)
-        return scaled if self.rotation is None else scaled @ self.rotation.astype(instances.dtype, copy=False)
+        return scaled if self.rotation is None else scaled @ self.rotation
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ class Kernel:
         return cls(view, kernel.scaling, kmeans(points, landmarks, rng), view.length**2 * median)
 
     def __call__(self, bags: Bags) -> Bags:
-        """Keep the instances' precision. A pooled view gives one instance for each bag."""
+        """A pooled view gives one instance for each bag."""
         points, starts = self.scaling(bags.instances[:, _columns(self.view)]), bags.starts
         if self.view.context == "joined":
             points = np.hstack([points, bags.spread(bags.means(points))])
@@ -105,9 +109,13 @@ class Kernel:
             points, starts = np.hstack([bags.means(points), *extremes]), np.arange(len(bags) + 1)
         if self.landmarks is None:
             return Bags(points, starts)
-        exponent = squared_distances(points, self.landmarks.astype(points.dtype))
+        exponent = self._targets.squared_distances(points)
         exponent /= -2 * self.squared_length
         return Bags(np.exp(exponent.clip(-60, 0, out=exponent), out=exponent), starts)
+
+    @cached_property
+    def _targets(self) -> Targets:
+        return Targets(np.asarray(self.landmarks))
 
 
 @dataclass(frozen=True)
@@ -129,7 +137,7 @@ class Basis:
         centre, root = values.mean(axis=0), np.eye(values.shape[1])
         if kernel.landmarks is not None:
             points = kernel.landmarks.astype(float)
-            gram = np.exp(squared_distances(points, points) / (-2 * kernel.squared_length))
+            gram = np.exp(Targets(points).squared_distances(points) / (-2 * kernel.squared_length))
             eigenvalues, vectors = np.linalg.eigh(gram)
             # Smaller ones would magnify the rounding of single-precision kernel values.
             kept = eigenvalues > 1e-8 * eigenvalues[-1]
@@ -166,15 +174,13 @@ class Expansion:
     intercepts: Floats
 
     def only(self, learners: NDArray[np.bool_]) -> "Expansion":
-        return Expansion(self.kernel, self.coefficients[:, learners], self.intercepts[learners])
+        return Expansion(self.kernel, self.coefficients.compress(learners, axis=1), self.intercepts[learners])
 
     def logits(self, bags: Bags) -> tuple[Floats, Floats]:
-        """Return (bags, learners, terms) and (instances, learners, terms).
-
-        In double precision, so that the other bags of a batch cannot move a result's digits.
-        """
-        values = self.kernel(Bags(bags.instances.astype(float), bags.starts))
-        scores = np.tensordot(values.instances, self.coefficients, 1) + self.intercepts
+        """Return (bags, learners, terms) and (instances, learners, terms)."""
+        values = self.kernel(bags).instances
+        scores = values @ self.coefficients.reshape(values.shape[1], -1)
+        scores = scores.reshape(-1, *self.intercepts.shape) + self.intercepts
         if self.kernel.view.context == "pooled":
             return scores, bags.spread(scores)
         return soft_maximum(bags, scores, self.kernel.view.sharpness)[0], scores
@@ -192,24 +198,6 @@ def soft_maximum(bags: Bags, scores: Floats, sharpness: float) -> tuple[Floats, 
     shares = np.exp(np.maximum(sharpness * (scores - bags.spread(top)), -60))
     total = bags.reduce(np.add, shares)
     return top + np.log(total / sizes) / sharpness, shares / bags.spread(total)
-
-
-def squared_distances(points: Floats, others: Floats) -> Floats:
-    squares = points @ (-2 * others.T)
-    squares += np.einsum("if,if->i", points, points)[:, None]
-    squares += np.einsum("if,if->i", others, others)
-    return squares
-
-
-def kmeans(points: Floats, count: int, rng: np.random.Generator, rounds: int = KMEANS_ROUNDS) -> Floats:
-    """Return centres after a few of Lloyd's rounds: at most ``count``, and the same on any thread count."""
-    centres = points[rng.permutation(len(points))[:count]]
-    for _ in range(rounds if len(points) > count else 0):
-        nearest = squared_distances(points, centres).argmin(axis=1)
-        sizes = np.bincount(nearest)
-        clusters = Bags(points[nearest.argsort(kind="stable")], np.append(0, sizes[sizes > 0].cumsum()))
-        centres = clusters.means(clusters.instances)
-    return centres
 
 
 def principal_axes(centred: Floats) -> tuple[Floats, Floats]:

@@ -84,7 +84,7 @@ def apply_model(
     model_mpp: float | None = None,
 ) -> list[Annotated]:
     settings, about, shared = BiopsySettings.checked(model.settings), model.about, run.share_model(model)
-    scale = Scale(model_mpp or about["mpp"], tuple(about["shape"]))
+    scale = Scale(float(model_mpp) if model_mpp else about["mpp"], tuple(about["shape"]))
     described, used = describe_cases(run, cases, stated, settings, encoders, scale)
     if used.mpp != scale.mpp:
         run.note(

@@ -109,7 +109,7 @@ def fit_all(
     settings: BiopsySettings,
     asked: Sequence[tuple[int, Rows, Rows]],
 ) -> tuple[list[Result], Shared]:
-    """Fit an estimator for each (seed, rows, terms): every member as its own task, and then their sum."""
+    """Fit an estimator for each (seed, rows, terms), on the cases as ``described``."""
     cases = [described[row] for row in cohort.rows]
     bags, blocks = _load_bags(cases, settings)
     data = {"bags": bags, "targets": cohort.targets, "groups": cohort.groups}
@@ -122,12 +122,16 @@ def fit_all(
         Fit(make_estimator(settings, seed, [cohort.terms[term] for term in terms], blocks), rows, terms)
         for seed, rows, terms in asked
     ]
+    return fit_on_cluster(run, data, shared, fits), shared
+
+
+def fit_on_cluster(run: Run, data: dict[str, Any], shared: Shared, fits: Sequence[Fit]) -> list[Result]:
+    """Fit every member of every estimator as its own task, then combine each estimator's."""
     plans = [fit.estimator.plan(training_set(data, fit.rows, fit.terms)) for fit in fits]
-    del data, bags
     items = [(fit, spec) for fit, specs in zip(fits, plans, strict=True) for spec in specs]
     members = iter(run.map(MEMBERS, items, cohort=shared))
     grouped = [(fit, [next(members) for _ in specs]) for fit, specs in zip(fits, plans, strict=True)]
-    return run.map(ESTIMATORS, grouped, cohort=shared), shared
+    return run.map(ESTIMATORS, grouped, cohort=shared)
 
 
 def _load_bags(cases: Sequence[Described], settings: BiopsySettings) -> tuple["miml.Bags", list[int]]:

@@ -14,7 +14,7 @@ from pathdist.errors import RefusedError, SkippedCase
 from pathdist.simulate import simulate_biopsy
 
 DEFAULTS = RegionSettings(), FeatureSettings()
-WIDTHS = {"stain": 381, "paper": 9, "sift": 128, "patches": 1152}
+WIDTHS = {"stain": 471, "paper": 9, "sift": 128, "patches": 1152}
 
 
 def skin(shape=(300, 400)):

@@ -33,8 +33,13 @@ def test_one_scale_matches_its_slow_twin():
         deviation = np.sqrt(np.diag(covariance) + texture.NOISE_VARIANCE)
         plain = [own[0].mean(), own[5].mean(), third.mean(), *np.log(own[[1, 6]].mean(axis=1) + 1e-3)]
         np.testing.assert_allclose(features[:8], [*plain, own[0].min(), own[0].max(), third.max()], atol=1e-4)
+        flattest, steepest = -(own[2] + own[3]) / 2, -(own[2] - own[3]) / 2
+        spots, lines = flattest.clip(0), (steepest - np.abs(flattest) - flattest.clip(0)).clip(0)
+        np.testing.assert_allclose(
+            features[8:12] ** 2, [spots.mean(), lines.mean(), spots.max(), lines.max()], atol=1e-4
+        )
         correlations = (covariance / np.outer(deviation, deviation))[np.triu_indices(9, 1)]
-        np.testing.assert_allclose(features[26:], correlations, atol=1e-3)
+        np.testing.assert_allclose(features[30:], correlations, atol=1e-3)
 
 
 def test_minkowski_counts_area_perimeter_and_pieces_less_holes():

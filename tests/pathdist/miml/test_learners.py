@@ -23,7 +23,7 @@ from pathdist.miml import (
     citation,
     gather_probabilities,
 )
-from pathdist.miml.hausdorff import hausdorff
+from pathdist.miml.hausdorff import Hausdorff
 from pathdist.miml.views import Basis
 from pathdist_storage import codec
 from tests.biopsy_support import planted_bags
@@ -81,8 +81,10 @@ def test_unfamiliar_bags_are_flagged_and_familiar_ones_are_not(fitted):
 @pytest.mark.parametrize("name", LEARNERS)
 def test_an_unknown_target_is_not_taken_for_a_negative(name):
     hidden = np.where(np.random.default_rng(5).random(Y.shape) < 0.4, np.nan, Y)
-    probability = clone(LEARNERS[name]).fit(BAGS, hidden, GROUPS).predict_proba(TEST_BAGS)
-    assert probability.mean() == pytest.approx(TEST_Y.mean(), abs=0.08)
+    partly, fully = (
+        clone(LEARNERS[name]).fit(BAGS, each, GROUPS).predict_proba(TEST_BAGS) for each in (hidden, Y)
+    )
+    assert partly.mean() == pytest.approx(fully.mean(), rel=0.2)
 
 
 @pytest.mark.parametrize("name", LEARNERS)
@@ -151,7 +153,7 @@ def test_hausdorff_distances_follow_their_definitions(average):
         nearest = np.append(cdist(a, b).min(axis=0), cdist(a, b).min(axis=1))
         expected[row, column] = nearest.mean() if average else nearest.max()
     np.testing.assert_allclose(
-        hausdorff(Bags.of(first), Bags.of(second), average=average), expected, rtol=1e-4
+        Hausdorff(Bags.of(second), average=average)(Bags.of(first)), expected, rtol=1e-4
     )
 
 

@@ -1,0 +1,61 @@
+"""Every learner at the paper's size, on one Dask worker, from made-up features of the default width."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.common import arguments, print_table, scratch
+from pathdist.biopsy import BiopsySettings, make_estimator
+from pathdist.miml import Bags
+from pathdist_jobs.biopsy.cohort import fit_on_cluster
+from pathdist_jobs.biopsy.stages import Fit
+from pathdist_jobs.options import RunOptions
+from pathdist_jobs.run import Run
+from pathdist_jobs.runner.cluster import Cluster
+
+BAGS, REGIONS, TERMS, FACTORS, FEATURES, TESTED = 6972, 12, 15, 40, 471, 500
+
+
+def cohort():
+    """Regions mix a few factors; a term raises one factor in one region."""
+    rng = np.random.default_rng(0)
+    targets = rng.random(((BAGS + TESTED) // 3 + 1, TERMS)).repeat(3, axis=0)[: BAGS + TESTED] < 0.3
+    factors = rng.standard_normal((len(targets), REGIONS, FACTORS), np.float32)
+    rows, terms = np.nonzero(targets)
+    factors[rows, rng.integers(REGIONS, size=len(rows)), terms] += 4
+    mixing = rng.standard_normal((FACTORS, FEATURES), np.float32)
+    return [each @ mixing + rng.standard_normal((REGIONS, FEATURES), np.float32) for each in factors], targets
+
+
+def measure(method, bags, targets, store):
+    data = {"bags": Bags.of(bags[:BAGS]), "targets": targets[:BAGS] * 1.0, "groups": np.arange(BAGS) // 3}
+    fit = Fit(make_estimator(BiopsySettings(method=method), 0), np.arange(BAGS), np.arange(TERMS))
+    options = RunOptions(store=store, workers=1)
+    with Cluster(options) as cluster:
+        run, started = Run("biopsy", "benchmark", options, cluster), time.perf_counter()
+        [fitted] = fit_on_cluster(run, data, run.share(data), [fit])
+        fitting = time.perf_counter() - started
+        [peak_kb] = cluster.client.run(worker_peak_kb).values()
+    predictor, started = fitted.load()["predictor"], time.perf_counter()
+    probability = predictor.probabilities(bags[BAGS:])
+    predicting = (time.perf_counter() - started) / TESTED
+    return [method, fitting, 1000 * predicting, peak_kb / 1024, roc_auc_score(targets[BAGS:], probability)]
+
+
+def worker_peak_kb():
+    # getrusage would also count the parent's memory at the time of the fork.
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
+def main():
+    methods = arguments(__doc__, methods="s-mimlgp,gp-miml,citation-knn,mimlsvm").methods.split(",")
+    bags, targets = cohort()
+    with scratch() as folder:
+        rows = [measure(method, bags, targets, folder) for method in methods]
+    print_table(["method", "fit, s", "predict, ms a bag", "worker's peak, MB", "macro AUC"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""Distances between points, and k-means."""
+
+import numpy as np
+
+from pathdist.miml.bags import Bags, Floats, Rows
+
+KMEANS_ROUNDS = 3
+
+
+class Targets:
+    """(targets, features), laid out so that |a - b|^2 = [a, |a|^2, 1] . [-2b, 1, |b|^2] is one product."""
+
+    def __init__(self, points: Floats) -> None:
+        self._operand = np.vstack(
+            [-2 * points.T, np.ones(len(points), points.dtype), np.vecdot(points, points)]
+        )
+
+    def squared_distances(self, points: Floats) -> Floats:
+        """Return (points, targets). Rounding may leave a value a little below 0."""
+        extended = np.ones((len(points), points.shape[1] + 2), points.dtype)
+        extended[:, :-2], extended[:, -2] = points, np.vecdot(points, points)
+        return extended @ self._operand
+
+    def nearest(self, points: Floats) -> Rows:
+        return self.squared_distances(points).argmin(axis=1)
+
+
+def kmeans(points: Floats, count: int, rng: np.random.Generator, rounds: int = KMEANS_ROUNDS) -> Floats:
+    """Return centres after a few of Lloyd's rounds: at most ``count``, and the same on any thread count."""
+    centres = points[rng.permutation(len(points))[:count]]
+    for _ in range(rounds if len(points) > count else 0):
+        nearest = Targets(centres).nearest(points)
+        sizes = np.bincount(nearest)
+        clusters = Bags(points[nearest.argsort(kind="stable")], np.append(0, sizes[sizes > 0].cumsum()))
+        centres = clusters.means(clusters.instances)
+    return centres
