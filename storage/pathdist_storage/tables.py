@@ -196,7 +196,9 @@ def _read_bytes(path: Path) -> bytes:
 def _text(path: Path, data: bytes) -> str:
     import chardet
 
-    encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)["encoding"]
+    # Shown the whole file, chardet takes a few Chinese words among ASCII paths for Western text.
+    words = b" ".join(re.findall(rb"[\x80-\xff][\x30-\xff]*", data))
+    encoding = chardet.detect(words or data, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)["encoding"]
     try:
         return data.decode(encoding or "utf-8")
     except UnicodeError:

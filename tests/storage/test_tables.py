@@ -181,3 +181,19 @@ def test_any_bytes_are_read_or_refused(tmp_path_factory, data):
         assert "image" in read(tmp_path_factory.getbasetemp(), data).columns
     except RefusedError as error:
         assert "table.csv" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [
+        ("张伟", "gb18030"),
+        ("角囊肿", "gb18030"),
+        ("𠮷田病理", "gb18030"),
+        ("Müller", "cp1252"),
+        ("5µm", "cp1252"),
+    ],
+)
+def test_one_word_among_many_ascii_rows_is_read_rightly(tmp_path, word, encoding):
+    rows = [f"images/{number}.jpg,{'acanthosis' if number else word}" for number in range(40)]
+    (tmp_path / "a.csv").write_text("\n".join(["image,note", *rows]), encoding)
+    assert read_table(tmp_path / "a.csv", required=["image"]).rows[0]["note"] == word
