@@ -197,7 +197,8 @@ def _text(path: Path, data: bytes) -> str:
     import chardet
 
     # Shown the whole file, chardet takes a few Chinese words among ASCII paths for Western text.
-    words = b" ".join(re.findall(rb"[\x80-\xff][\x30-\xff]*", data))
+    # The first alternative keeps UTF-16, which starts with its mark, whole.
+    words = b" ".join(re.findall(rb"(?s)^(?:\xff\xfe|\xfe\xff).*|[\x80-\xff][\x30-\xff]*", data))
     encoding = chardet.detect(words or data, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)["encoding"]
     try:
         return data.decode(encoding or "utf-8")
