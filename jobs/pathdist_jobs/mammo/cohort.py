@@ -112,7 +112,7 @@ class Cohort:
                 "positives are counted, only where every calcification is marked"
             )
         inputs = {marked.inputs[row].source.digest: marked.inputs[row] for row in marked.marks}
-        return cls(cases, inputs, run.share(cases, made_from=[Result(case.key, "ok") for case in cases]))
+        return cls(cases, inputs, run.share(cases, made_from=[case.key for case in cases]))
 
     def folds(self, folds: int, seed: int) -> list[tuple[Rows, Rows]]:
         return mammo.case_folds(self.cases, folds, np.random.default_rng(seed))

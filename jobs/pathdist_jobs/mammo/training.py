@@ -177,7 +177,7 @@ def _fit_svm(
     if old and (old.settings["svm"]["exact"] or not fit.settings.svm.exact):
         svm = codec.from_bytes(old.fitted["history"])["svm"]
         keys = [case.key for case in cohort.cases]
-        earlier = run.share(svm, made_from=[Result(key, "ok") for key in (*keys, *withdrawn)])
+        earlier = run.share(svm, made_from=[*keys, *withdrawn])
         fit = replace(fit, rows=np.flatnonzero(np.isin(keys, new)))
     return run.map(SVMS, [(fit, earlier, withdrawn)], cohort=cohort.shared)
 

@@ -275,6 +275,25 @@ def test_a_models_score_equals_a_recount_of_its_calcifications(folder, options):
     assert 0 <= figure["low"] < figure["value"] < figure["high"] <= 1
 
 
+def test_normal_images_alone_give_a_false_positive_rate(folder, options):
+    (folder / "new-marks.csv").write_text("image,x,y,radius\n")
+    scores = mammo.evaluate(out=folder / "out", model=folder / "model", **given(folder, "new"), **options)
+    metrics = scores.attrs["summary"]["metrics"][str(folder / "model")]
+    assert metrics["sensitivity"]["value"] is None and metrics["false_positives_per_image"]["value"] > 0.5
+
+
+def test_circles_and_incomplete_images_train_without_simulated_specks(folder, options):
+    marks = rows_of(folder / "old-marks.csv")
+    write_rows(folder / "old-marks.csv", [mark | {"radius": 40} for mark in marks[::6]])
+    rows = rows_of(folder / "old.csv")
+    write_rows(folder / "old.csv", [row | {"complete": "no"} for row in rows[:2]] + rows[2:])
+    arguments = {"preset": "paper", "method": "boosted", "settings": QUICK}
+    mammo.train(model=folder / "other", **given(folder, "old"), **arguments, **options)
+    cases = history(folder / "other")["cases"]
+    assert sorted(case.examples.positive.all() for case in cases) == [False] * 6 + [True] * 2
+    assert all(case.examples.positive.any() == bool(len(case.marks.xy_mm)) for case in cases)
+
+
 def test_methods_are_compared_on_the_same_draws(folder, options):
     arguments = {"method": ["boosted", "svm"], "settings": QUICK | {"evaluation.replicates": 1200}}
     scores = mammo.evaluate(**given(folder, "all"), **arguments, **options)
