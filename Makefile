@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow test-encoders lint bench
 
 demo: $(INSTALLED)
 	$(BIN)/pathdist demo
@@ -13,13 +13,22 @@ test: $(INSTALLED)
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
 
+test-encoders: .venv-encoders/installed
+	.venv-encoders/bin/python -m pytest tests/jobs/biopsy/test_encoders.py
+
+# DATA is the folder that docs/benchmarks/README.md describes.
+bench: $(INSTALLED)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks $(if $(DATA),--data "$(DATA)")
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(INSTALLED): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+$(INSTALLED): EXTRAS := dev
+.venv-encoders/installed: EXTRAS := dev,encoders
+%/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $*
+	$*/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[$(EXTRAS)]"
 	touch $@

@@ -7,14 +7,15 @@ from pathdist_jobs import tasks
 from tests.cohorts import Cohort
 from tests.faults import FAULTS, Trials
 
-# Every fourth trial is Ctrl-C, so this gives 51 kills.
-options = arguments(__doc__, trials=68, first=0)
+KILLS = FAULTS[:3]
+IN_TURN = (*KILLS, *KILLS, *KILLS, "Ctrl-C")
+options = arguments(__doc__, trials=56, first=0)
 counts = Counter()
 with scratch() as folder:
     by_task = {}
     for seed in range(options.first, options.first + options.trials):
-        task, fault = tasks()[seed % len(tasks())], FAULTS[seed % len(FAULTS)]
-        verb = ("annotate", "train")[seed // (len(tasks()) * len(FAULTS)) % 2]
+        task, fault = tasks()[seed % len(tasks())], IN_TURN[seed % len(IN_TURN)]
+        verb = ("annotate", "train")[seed // len(tasks()) % 2]
         if task not in by_task:
             (folder / task).mkdir()
             by_task[task] = Trials(Cohort.write(task, folder / task), folder / task)
