@@ -56,12 +56,12 @@ def cells(metrics):
 
 
 def attention_peer(data, store, names):
-    """Return the macro AUC on each encoder and on them all: the mean over seeds."""
+    """Return the macro AUC on the last encoder and on them all: the mean over seeds."""
     from sklearn.metrics import roc_auc_score
 
     train, targets, terms = embedded(data / "train.csv", store, names)
     test, truth, _ = embedded(data / "test.csv", store, names, terms)
-    choices = {name: [block] for block, name in enumerate(names)} | {"all": range(len(names))}
+    choices = {names[-1]: [-1], "all": range(len(names))}
     aucs = {}
     for label, blocks in choices.items():
         bags = [[np.hstack([bag[block] for block in blocks]) for bag in part] for part in (train, test)]

@@ -23,7 +23,7 @@ def scores(truth, probability):
 
 
 def main():
-    options, rows = arguments(__doc__, sets="scene,reuters,birds,musk1,elephant", splits=10), []
+    options, rows = arguments(__doc__, sets="scene,reuters,birds,musk1,elephant", splits=5), []
     for name in options.sets.split(","):
         data = dict(np.load(options.data / "bags" / f"{name}.npz"))
         labels = data["labels"].astype(int)

@@ -8,7 +8,7 @@ from pathdist.miml.settings import EnsembleSettings
 from pathdist.settings import Settings
 
 # Raise this whenever `describe` gives other values, so that stored features are computed again.
-DESCRIPTION_VERSION = 2
+DESCRIPTION_VERSION = 3
 FIELDS_PER_BATCH = 16
 PATCH_SIDE = 4
 PATCH_VALUES = PATCH_SIDE**2 + 2

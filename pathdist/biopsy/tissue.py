@@ -20,14 +20,20 @@ def tissue_mask(thumbnail: NDArray[np.uint8]) -> NDArray[np.bool_]:
     not. Lighting changes slowly, so it is never much darker than its surroundings.
     """
     red, green, blue = cv2.split(cv2.GaussianBlur(thumbnail.astype(np.float32) + 1, (0, 0), NOISE_SIGMA))
-    black = cv2.inRange(thumbnail, np.full(3, 0), np.full(3, BLACK))
-    lit = cv2.dilate(black, np.ones((9, 9), np.uint8)) == 0
+    lit = ~_frame(thumbnail)
     if not lit.any():
         return lit
     stain = np.log(red * blue / (green * green)) / 2
     glass = np.clip(np.quantile(stain[lit][::7], 0.02, method="lower"), 0, MAX_GLASS_STAIN)
     surroundings = cv2.morphologyEx(green, cv2.MORPH_CLOSE, np.ones((SURROUNDINGS, SURROUNDINGS), np.uint8))
     return lit & ((stain > glass + MIN_STAIN) | (green < (1 - MIN_SHADE) * surroundings))
+
+
+def _frame(thumbnail: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Return the black that reaches the image's edge, as a nucleus seldom does, and its blurred rim."""
+    black = np.pad(cv2.inRange(thumbnail, np.full(3, 0), np.full(3, BLACK)), 1, constant_values=255)
+    cv2.floodFill(black, np.zeros(np.add(black.shape, 2), np.uint8), (0, 0), (1,), flags=8)
+    return cv2.dilate((black[1:-1, 1:-1] == 1).view(np.uint8), np.ones((9, 9), np.uint8)) > 0
 
 
 def in_bag(tissue: ArrayLike) -> NDArray[np.bool_]:

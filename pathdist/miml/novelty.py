@@ -8,9 +8,10 @@ from pathdist.evaluation import patient_folds
 from pathdist.miml.bags import Bags, Floats, TrainingSet
 from pathdist.miml.views import SAMPLE_INSTANCES, Scaling
 
-WHITENING = 0.9
+WHITENING = 0.98
 FOLDS = 3
 USUAL_SHARE = 0.99
+USUAL_QUARTILE_GAPS = 5
 MARGIN = 1.15
 
 
@@ -32,12 +33,14 @@ class Novelty:
             cls(fitted(data.bags.take(train))).scores(data.bags.take(test))
             for train, test in patient_folds(data.groups, FOLDS, rng=rng)
         ]
-        usual = float(np.quantile(np.concatenate(scores), USUAL_SHARE))
+        median, quartile, tail = np.quantile(np.concatenate(scores), [0.5, 0.75, USUAL_SHARE]).tolist()
+        # A few odd patients among the training data must not make everything pass for familiar.
+        usual = min(tail, median + USUAL_QUARTILE_GAPS * (quartile - median))
         return cls(fitted(data.bags), MARGIN * usual or 1.0)
 
     def scores(self, bags: Bags) -> Floats:
         scores: list[Floats] = [np.empty(0)]
         for chunk in bags.chunks():
-            whitened = self.scaling(chunk.instances, limit=np.inf)
+            whitened = self.scaling(chunk.instances)
             scores.append(chunk.means(np.sqrt(np.square(whitened).mean(axis=1))))
         return np.concatenate(scores)

@@ -72,10 +72,10 @@ class Scaling:
     def rotated(self, rotation: Floats) -> "Scaling":
         return replace(self, rotation=rotation.astype(np.float32, order="C"))
 
-    def __call__(self, instances: Floats, limit: float = OUTLIER_DEVIATIONS) -> Floats:
+    def __call__(self, instances: Floats) -> Floats:
         scaled = instances - self.centre
         scaled /= self.deviation
-        scaled.clip(-limit, limit, out=scaled)
+        scaled.clip(-OUTLIER_DEVIATIONS, OUTLIER_DEVIATIONS, out=scaled)
         return scaled if self.rotation is None else scaled @ self.rotation
 
 

@@ -28,7 +28,11 @@ def read_mask_values(run: Run, classes: StrPath | None, terms: Sequence[str]) ->
         return {}
     from pathdist_storage.classes import read_classes
 
-    named = {spelling_key(name): value for value, names in read_classes(classes).items() for name in names}
+    named = {
+        spelling_key(name): value
+        for value, names in read_classes(classes, run.options.columns).items()
+        for name in names
+    }
     values = {key: named[key] for key in map(spelling_key, terms) if key in named}
     if not values or not has_masks:
         raise RefusedError(

@@ -114,6 +114,7 @@ def test_chosen_terms_go_to_the_single_label_learner(trained, tmp_path):
         annotated("wrong", single_label_terms=["horn cist"])
 
 
+@pytest.mark.slow
 def test_methods_and_region_makers_are_compared_on_the_same_splits(trained, tmp_path):
     folder, options = trained
     holdout = {"evaluation.protocol": "holdout", "evaluation.splits": 2, "evaluation.train_share": 0.6}

@@ -63,6 +63,7 @@ def test_each_way_a_slide_can_fail_has_its_own_reason(trained, tmp_path):
     assert checked.status.values[:5].tolist() == ["ok", "ok", "failed", "ok", "failed"]
 
 
+@pytest.mark.slow
 def test_training_on_slides_finds_a_focal_lesion_and_reads_only_a_sample(options, tmp_path):
     def cohort(name, seeds, repeats=1):
         rows = []

@@ -63,6 +63,12 @@ def test_regions_of_glass_are_left_out_of_the_bag_and_tissue_is_not(change):
     assert kept[-len(kept) // 3 :].mean() > 0.9
 
 
+def test_black_nuclei_are_not_taken_for_a_frame():
+    grey = np.full((150, 200), 170, np.uint8)
+    grey[(np.indices(grey.shape) % 10 >= 5).all(axis=0)] = 10
+    assert in_bag(describe(grey, *DEFAULTS).tissue).all()
+
+
 @pytest.mark.parametrize("kind", WIDTHS)
 @pytest.mark.parametrize("method", ["ncut", "grid", "kmeans"])
 def test_every_region_maker_and_feature_kind_takes_awkward_images(method, kind):

@@ -78,6 +78,12 @@ def test_unfamiliar_bags_are_flagged_and_familiar_ones_are_not(fitted):
     assert (fitted.novelty([bag + 5 for bag in TEST_BAGS]) > fitted.novelty_threshold_).all()
 
 
+def test_one_odd_training_patient_does_not_hide_unfamiliar_bags():
+    bags = [bag * 3 if group < 2 else bag for bag, group in zip(BAGS, GROUPS, strict=True)]
+    plain, odd = (CitationKNN().fit(each, Y, GROUPS) for each in (BAGS, bags))
+    assert odd.novelty_threshold_ < 1.2 * plain.novelty_threshold_
+
+
 @pytest.mark.parametrize("name", LEARNERS)
 def test_an_unknown_target_is_not_taken_for_a_negative(name):
     hidden = np.where(np.random.default_rng(5).random(Y.shape) < 0.4, np.nan, Y)
