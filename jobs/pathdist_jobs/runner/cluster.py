@@ -1,15 +1,11 @@
 """The Dask cluster of a run: started or joined only when there is something to compute."""
 
 import contextlib
-import importlib.machinery
+import importlib
 import ipaddress
 import json
 import logging
-import multiprocessing.resource_tracker
 import os
-import signal
-import sys
-import tempfile
 import urllib.parse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,32 +14,13 @@ from typing import TYPE_CHECKING, Any
 from pathdist.errors import RefusedError, RunFailedError
 from pathdist_jobs.options import RunOptions
 from pathdist_jobs.runner import process
+from pathdist_jobs.runner.local import LocalWorkers, dask_log_level, default_workers, local_workers
 from pathdist_storage.store import Store
 
 if TYPE_CHECKING:
     from distributed import Client
 
 log = logging.getLogger(__name__)
-
-MEMORY_PER_WORKER = 2 * 2**30
-LOCAL_CONFIGURATION = {
-    "distributed.scheduler.allowed-failures": 0,
-    "distributed.scheduler.worker-ttl": "10 minutes",
-    "distributed.deploy.lost-worker-timeout": "30 days",  # or a restarting worker is dropped for good
-    "distributed.scheduler.http.routes": [],
-    "distributed.worker.http.routes": [],
-    "distributed.worker.profile.enabled": False,
-    # Tasks return only receipts, so spilling frees nothing, and a paused worker would never resume.
-    "distributed.worker.memory.target": False,
-    "distributed.worker.memory.spill": False,
-    "distributed.worker.memory.pause": False,
-    # Dask's own value has glibc map and fault in every image buffer afresh.
-    "distributed.nanny.pre-spawn-environ": {
-        **process.ONE_THREAD,
-        "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
-        "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
-    },
-}
 
 
 class Cluster(contextlib.ExitStack):
@@ -53,6 +30,7 @@ class Cluster(contextlib.ExitStack):
         super().__init__()
         self._options = options
         self._client: Client | None = options.client
+        self._local: LocalWorkers | None = None
         self._warned = False
         self.is_local = options.client is None and options.scheduler is None
         self._address = _scheduler_address(options) if options.scheduler else ""
@@ -64,10 +42,12 @@ class Cluster(contextlib.ExitStack):
     def staffed_for(self, tasks: int) -> "Client":
         """Return the client, with as many local workers as these tasks can use: each costs a start-up."""
         if self._client is None:
-            self._client = self._start(min(tasks, self.threads)) if self.is_local else self._connect()
-        elif self.is_local and len(self._client.cluster.worker_spec) < (workers := min(tasks, self.threads)):
-            self._client.cluster.scale(workers)
-            self._client.wait_for_workers(workers, timeout=self._options.wait_for_workers)
+            self.enter_context(_quiet_client())
+            if self.is_local:
+                self._local = self.enter_context(local_workers(self.threads))
+            self._client = self._local.client if self._local else self._connect()
+        if self._local:
+            self._local.keep_at_least(min(tasks, self.threads))
         return self._client
 
     @property
@@ -75,12 +55,7 @@ class Cluster(contextlib.ExitStack):
         """How many tasks run at once. Asking starts no local cluster."""
         if not self.is_local:
             return max(1, self.live_threads())
-        if self._options.workers:
-            return self._options.workers
-        from dask.system import CPU_COUNT
-        from distributed.system import MEMORY_LIMIT
-
-        return max(1, min(CPU_COUNT, MEMORY_LIMIT // MEMORY_PER_WORKER))
+        return self._options.workers or default_workers()
 
     def live_threads(self) -> int:
         with self.connection_errors():
@@ -123,38 +98,9 @@ class Cluster(contextlib.ExitStack):
                 "'dask worker --nthreads 1 --nworkers N'."
             )
 
-    def _start(self, workers: int) -> "Client":
-        import dask.config
-        from distributed import Client, LocalCluster
-        from distributed.system import MEMORY_LIMIT
-
-        self.enter_context(dask.config.set(LOCAL_CONFIGURATION))
-        self.enter_context(_quiet_client())
-        self.enter_context(_restored_environment())
-        self.enter_context(_main_not_imported_by_workers())
-        scratch = self.enter_context(
-            tempfile.TemporaryDirectory(prefix="pathdist-", ignore_cleanup_errors=True)
-        )
-        with _interrupt_kept_from_children():
-            cluster = LocalCluster(
-                n_workers=workers,
-                threads_per_worker=1,
-                memory_limit=MEMORY_LIMIT // self.threads,
-                host="127.0.0.1",
-                protocol="tcp",
-                dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False},
-                local_directory=scratch,
-                silence_logs=_dask_log_level(),
-                preload=[process.__name__],
-            )
-            self.enter_context(cluster)
-            return self.enter_context(Client(cluster, set_as_default=False))
-
     def _connect(self) -> "Client":
         from distributed import Client, Security
 
-        self.enter_context(_quiet_client())
         options = self._options
         files = {
             "tls_ca_file": options.tls_ca,
@@ -174,18 +120,14 @@ class Cluster(contextlib.ExitStack):
             raise RunFailedError(f"cannot join the scheduler at {self._address}: {cause}") from error
 
 
-def _dask_log_level() -> int:
-    """Dask logs tracebacks about events that the runner handles and explains: show them only to debug."""
-    return logging.WARNING if log.isEnabledFor(logging.DEBUG) else logging.CRITICAL
-
-
 @contextlib.contextmanager
 def _quiet_client() -> Iterator[None]:
+    importlib.import_module("distributed")  # it sets these levels as it loads
     before = {
         logger: logger.level for logger in map(logging.getLogger, ("distributed", "distributed.client"))
     }
     for logger in before:
-        logger.setLevel(_dask_log_level())
+        logger.setLevel(dask_log_level())
     try:
         yield
     finally:
@@ -219,43 +161,3 @@ def _is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
-
-
-@contextlib.contextmanager
-def _restored_environment() -> Iterator[None]:
-    """Undo the variables that a nanny sets in its own process, which here is the caller's."""
-    import dask.config
-
-    before = {name: os.environ.get(name) for name in dask.config.get("distributed.nanny.pre-spawn-environ")}
-    os.environ.update(process.ONE_THREAD)  # an inherited value would win
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-
-
-@contextlib.contextmanager
-def _main_not_imported_by_workers() -> Iterator[None]:
-    """Let a script call a job without a ``__main__`` guard: multiprocessing skips a module of this name."""
-    main = sys.modules["__main__"]
-    before = getattr(main, "__spec__", None)
-    main.__spec__ = importlib.machinery.ModuleSpec("__main__", None)
-    try:
-        yield
-    finally:
-        main.__spec__ = before
-
-
-@contextlib.contextmanager
-def _interrupt_kept_from_children() -> Iterator[None]:
-    """Threads and processes started here inherit the mask, so Ctrl-C reaches the driver alone."""
-    multiprocessing.resource_tracker.ensure_running()  # starting it would clear the mask
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -29,7 +29,8 @@ def dispatch(work: Batch, cluster: Cluster, *, patience_s: float) -> Generator[R
     from distributed import KilledWorker
 
     threads = cluster.threads
-    client = cluster.staffed_for(math.ceil(len(work.units) / _batch_size(1, work.stage.batch, threads)))
+    tasks = math.ceil(len(work.units) / _batch_size(1, work.stage.batch, threads))
+    client = cluster.staffed_for(tasks)
     running: dict[Future, tuple[Batch, int]] = {}
     finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
 
@@ -51,6 +52,7 @@ def dispatch(work: Batch, cluster: Cluster, *, patience_s: float) -> Generator[R
                 submit(dataclasses.replace(work, units=work.units[start : start + size]))
                 start += size
             if time.monotonic() > polled_at + POLL_S:
+                cluster.staffed_for(tasks)
                 live, polled_at = cluster.live_threads(), time.monotonic()
                 threads, staffed_at = (live, polled_at) if live else (threads, staffed_at)
                 if polled_at > staffed_at + patience_s:

@@ -20,6 +20,7 @@ from tests.support import (
     scheduler_command,
     wait_until,
     worker_command,
+    workers_of,
 )
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *filter(None, sys.path)])}
@@ -162,6 +163,18 @@ def test_workers_with_several_threads_work_with_a_warning(site, tmp_path, caplog
     with caplog.at_level(logging.WARNING):
         assert annotate(write_notes(tmp_path, a="one"), **site.options)["size"].item() == 3
     assert caplog.text.count("have several threads or no nanny") == 1
+
+
+@pytest.mark.parametrize("restarting", [False, True])
+def test_a_local_worker_killed_while_it_starts_is_replaced(tmp_path, restarting):
+    write_notes(tmp_path, a="unlucky" if restarting else "fortune")
+    script = "from tests.jobs.scripted import annotate\n"
+    script += "print(annotate('manifest.csv', workers=1, settle=0)['size'].item())"
+    with background([sys.executable, "-c", script], tmp_path / "log", cwd=tmp_path, env=ENVIRONMENT) as run:
+        first = set(wait_until(lambda: workers_of(run))) if restarting else set()
+        wait_until(lambda: set(workers_of(run)) - first).pop().kill()
+        assert run.wait(timeout=120) == 0
+    assert (tmp_path / "log").read_text() == "7.0\n"
 
 
 def test_a_script_without_a_main_guard_gets_its_cluster_and_its_environment_back(tmp_path):
