@@ -4,19 +4,21 @@ It keeps each organ's largest component, and gets whichever background weight is
 """
 
 import time
+from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
 from sklearn.ensemble import RandomForestClassifier
 
-from benchmarks.common import arguments, print_table
-from benchmarks.organs_common import load, sample
-from pathdist.organs import TaskSettings
+from benchmarks.common import arguments, best_time, print_table, scratch
+from benchmarks.organs_common import load, sample, train
+from pathdist.organs import OrgansSettings
 from pathdist.organs.features import image_channels, measure, smooth_stack
 from pathdist.organs.geometry import paint
 from pathdist.organs.planning import BODY_GREY
+from pathdist_storage.models import Model
 
-BACKGROUND_WEIGHTS = (0.5, 0.7, 1, 1.4, 2)
+BACKGROUND_WEIGHTS = (0.25, 0.35, 0.5, 0.7, 1, 1.5, 2.5)
 
 
 def probabilities(forest, plan, scan):
@@ -41,32 +43,36 @@ def dice(shares, grid, weight, scan, truth):
     return np.mean(scores)
 
 
+def own_time(folder, work, test):
+    with scratch() as temporary:
+        segmenter = Model(train(folder, Path(work or temporary))[0], "organs").fitted["segmenter"]
+    return best_time(lambda: [segmenter.segment(scan) for scan, _ in test], repeats=1)
+
+
 def main():
-    options, rows = arguments(__doc__, sets="ct,hippocampus,horses"), []
+    options, rows = arguments(__doc__, sets="ct,hippocampus,horses", trees=32, scans=100, work=""), []
     for name in options.sets.split(","):
-        folder, settings = options.data / "organs" / name, TaskSettings()
-        training, test = load(folder, "train"), load(folder, "test")
-        started = time.process_time()
+        folder, settings = options.data / "organs" / name, OrgansSettings()
+        training, test = load(folder, "train"), load(folder, "test")[: options.scans]
         plan, patches, features = sample(training, settings)
         limits = settings.forest
         forest = RandomForestClassifier(
-            limits.trees,
+            options.trees,
             max_features=limits.candidates,
             max_depth=limits.depth,
             min_samples_leaf=limits.leaf,
             random_state=0,
         ).fit(features.T, patches.labels[:, *(plan.radius + plan.search)])
-        train_s, apply_s, scores = time.process_time() - started, 0, []
+        peer_s, scores = 0, []
         for scan, truth in test:
             started = time.process_time()
             shares, grid = probabilities(forest, plan, scan)
-            apply_s += time.process_time() - started
+            peer_s += time.process_time() - started
             scores.append([dice(shares, grid, weight, scan, truth) for weight in BACKGROUND_WEIGHTS])
         means = np.mean(scores, axis=0)
-        rows.append(
-            [name, means.max(), str(BACKGROUND_WEIGHTS[means.argmax()]), train_s, apply_s / len(test)]
-        )
-    print_table(["set", "Dice", "background weight", "train, CPU s", "a scan, CPU s"], rows)
+        times = [seconds / len(test) for seconds in (peer_s, own_time(folder, options.work, test))]
+        rows.append([name, means.max(), str(BACKGROUND_WEIGHTS[means.argmax()]), *times])
+    print_table(["set", "Dice", "background weight", "a scan, CPU s", "pathdist, CPU s"], rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Time and peak memory through the command line: training on the CT set, and segmenting large scans.
 
-``--steps`` picks among: train (its 40 scans, then annotate its 12), more (160 scans), large (512x512x300).
+``--steps`` picks among: train (its 40 scans, then annotate its 12), more (160 scans), large (512x512x300),
+and fine (the large scan again, with a 1.4 mm model from four scans, so that it needs blocks).
 """
 
 from pathlib import Path
@@ -11,6 +12,7 @@ from scipy import ndimage
 
 from benchmarks.common import arguments, pathdist, print_table, scratch
 from benchmarks.organs_common import train
+from pathdist_jobs.organs.demo import QUICK
 from pathdist_storage.tables import csv_bytes, read_table
 from tests.volumes import dicom_series, saved
 
@@ -32,7 +34,10 @@ def noisy_copies(folder, work):
 
 def write_large(folder, work):
     """Interpolate the test scan with the largest field of view, and write it as NIfTI and as DICOM."""
-    images = [nibabel.load(folder / row["image"]) for row in read_table(folder / "test.csv", required=["image"]).rows]
+    images = [
+        nibabel.load(folder / row["image"])
+        for row in read_table(folder / "test.csv", required=["image"]).rows
+    ]
     image = max(images, key=lambda image: np.prod(image.shape))
     values = np.asarray(image.dataobj)
     steps = (np.array(values.shape) - 1) / (np.array(LARGE) - 1)
@@ -45,8 +50,23 @@ def write_large(folder, work):
         (work / "series" / f"{index}.dcm").write_bytes(saved(one))
 
 
+def train_fine(folder, work):
+    rows = read_table(folder / "train.csv", required=["image"]).rows[:4]
+    cells = [((folder / r["image"]).resolve(), r["patient"], (folder / r["mask"]).resolve()) for r in rows]
+    (work / "four.csv").write_bytes(csv_bytes(("image", "patient", "mask"), cells))
+    changes = [
+        word
+        for key, value in (QUICK | {"grid.spacing_mm": 1.4}).items()
+        for word in ("--set", f"{key}={value}")
+    ]
+    pathdist(
+        "organs", "train", work / "four.csv", "--model", work / "fine", "--store", work / "store", *changes
+    )
+    return work / "fine"
+
+
 def main():
-    options, runs = arguments(__doc__, steps="train,more,large", work=""), {}
+    options, runs = arguments(__doc__, steps="train,more,large,fine", work=""), {}
     folder, steps = options.data / "organs" / "ct", options.steps.split(",")
     with scratch() as temporary:
         work = Path(options.work or temporary)
@@ -65,11 +85,15 @@ def main():
             print(f"model {megabytes:.0f} MB; training stages, s: {trained.summary['timings']}")
         if "more" in steps:
             _, runs["train, 160 scans"] = train(folder, temporary, manifest=noisy_copies(folder, temporary))
+        if {"large", "fine"} & set(steps) and not (work / "series").exists():
+            write_large(folder, work)
         if "large" in steps:
-            if not (work / "series").exists():
-                write_large(folder, work)
             runs["annotate 512x512x300, NIfTI"] = annotate(work / "large.nii.gz", temporary / "nifti")
             runs["annotate 512x512x300, DICOM"] = annotate(work / "series", temporary / "dicom")
+        if "fine" in steps:
+            model = train_fine(folder, temporary)
+            runs["the same at 1.4 mm"] = annotate(work / "series", temporary / "fine")
+            print(runs["the same at 1.4 mm"].summary["stages"])
     rows = [[name, run.wall_s, run.cpu_s, run.worker_mb, run.driver_mb] for name, run in runs.items()]
     print_table(["run", "wall, s", "CPU, s", "worker's peak, MB", "driver's peak, MB"], rows)
 

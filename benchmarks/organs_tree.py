@@ -8,12 +8,12 @@ from sklearn.metrics import r2_score
 
 from benchmarks.common import arguments, best_time, print_table
 from benchmarks.organs_common import load, sample
-from pathdist.organs import TaskSettings, forest_data
+from pathdist.organs import OrgansSettings, forest_data
 from pathdist.organs.trees import grow_tree
 
 
 def compare(folder):
-    settings = TaskSettings()
+    settings = OrgansSettings()
     plan, patches, features = sample(load(folder, "train"), settings)
     limits, data = settings.forest, forest_data(features, patches, plan, seed=0)
     prepare_s = best_time(lambda: forest_data(features, patches, plan, seed=0), repeats=1)

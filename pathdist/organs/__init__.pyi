@@ -20,7 +20,7 @@ from .refining import Refiner as Refiner
 from .refining import fit_refiner as fit_refiner
 from .segmenter import Segmentation as Segmentation
 from .segmenter import Segmenter as Segmenter
-from .settings import TaskSettings as TaskSettings
+from .settings import OrgansSettings as OrgansSettings
 from .sites import Site as Site
 from .sites import agreements as agreements
 from .training import Step as Step

@@ -68,25 +68,28 @@ def grow(
     signs: NDArray[np.float32],
     allowed: NDArray[np.int32],
     members: NDArray[np.int32],
-    limits: tuple[int, int, int, int],
+    limits: tuple[int, int, int],
+    sums: NDArray[np.float32],
+    counts: NDArray[np.int32],
     seed: int,
 ) -> NDArray[np.int32]:
     """Return (nodes, 6): feature, last bin sent left, left child, start and stop in ``members``, depth.
 
-    A leaf's feature is -1. ``members`` is reordered so that each node's are adjacent.
+    A leaf's feature is -1. ``members`` is reordered so that each node's are adjacent. ``sums`` and
+    ``counts`` are the scratch of `best_cut`.
     """
-    bin_count, candidates, depth, leaf = limits
+    candidates, depth, leaf = limits
     np.random.seed(seed)  # noqa: NPY002 (numba's own stream, private to this thread)
     axes = len(signs)
-    nodes = np.full((2 * (len(members) // leaf) + 1, 6), -1, np.int32)
+    nodes = np.empty((2 * (len(members) // leaf) + 1, 6), np.int32)
     nodes[0, 3], nodes[0, 4], nodes[0, 5] = 0, len(members), 0
     centred, mean = np.empty((len(members), axes), np.float32), np.empty(axes)
     gathered, right = np.empty(len(members), np.uint8), np.empty(len(members), np.int32)
-    sums, counts = np.zeros((bin_count + 1, axes), np.float32), np.zeros(bin_count, np.int32)
     noise, used = 0.0, 1
     for node in range(len(nodes)):
         if node == used:
             break
+        nodes[node, 0] = nodes[node, 1] = nodes[node, 2] = -1
         rows = members[nodes[node, 3] : nodes[node, 4]]
         if len(rows) < 2 * leaf or nodes[node, 5] == depth:
             continue
@@ -107,7 +110,7 @@ def grow(
                 best, feature, cut = gain, allowed[tried], last
         if feature < 0:
             continue
-        sent_left, sent_right, next_bin = 0, 0, bin_count
+        sent_left, sent_right, next_bin = 0, 0, len(counts)
         for row in rows:
             if bins[feature, row] <= cut:
                 rows[sent_left] = row
@@ -153,16 +156,17 @@ def rank_neighbours(
     leaves: NDArray[np.int32],
     spans: NDArray[np.int32],
     members: NDArray[np.int32],
-    wanted: int,
-) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-    """Return (queries, wanted) samples, best first, and the leaves that each shares; -1 and 0 fill up.
+    scores: NDArray[np.float64],
+    found: NDArray[np.int32],
+    shared: NDArray[np.int32],
+) -> None:
+    """Write each query's best samples to ``found``, and the leaves that they share to ``shared``.
 
-    Among samples that share equally many leaves, those in smaller leaves come first.
+    Among samples that share equally many, those in smaller leaves come first. ``scores`` is zeroed scratch.
     """
-    found = np.full((len(leaves), wanted), -1, np.int32)
-    shared = np.zeros((len(leaves), wanted), np.int32)
+    wanted = found.shape[1]
     counted = max(MEMBERS_COUNTED, wanted)
-    scores, top = np.zeros(members.max() + 1), np.zeros(wanted)
+    top = np.empty(wanted)
     touched = np.empty(leaves.shape[1] * counted, np.int32)
     for query in range(len(leaves)):
         seen = 0
@@ -188,7 +192,6 @@ def rank_neighbours(
             top[place], found[query, place] = score, sample
         for place in range(wanted):
             shared[query, place] = int(top[place])
-    return found, shared
 
 
 @kernel()

@@ -12,7 +12,7 @@ from pathdist.errors import CaseError, RefusedError, SkippedCase
 from .features import draw_probes
 from .geometry import Grid, Scan, paint, resample, widened, working_grid
 from .layout import Layout, Organs, describe, fit_layout, mean_index
-from .settings import TaskSettings
+from .settings import OrgansSettings
 
 # Hounsfield units and the grey levels that they become: half of the range is spent on soft tissue.
 _HOUNSFIELD, _GREY = (-1024, -200, 200, 1500), (0, 51, 179, 255)
@@ -71,7 +71,7 @@ class Plan:
     and ``organ_scans`` count the scans that contoured each organ.
     """
 
-    settings: TaskSettings
+    settings: OrgansSettings
     kind: str
     scans: int
     spacing: NDArray[np.float64]
@@ -169,7 +169,7 @@ def survey(scan: Scan, truth: Truth) -> Survey:
     return Survey(kind, grid.spacing, grid.spacing * grid.shape, midline, truth.contoured, organs)
 
 
-def make_plan(surveys: Sequence[Survey], settings: TaskSettings, rng: np.random.Generator) -> Plan:
+def make_plan(surveys: Sequence[Survey], settings: OrgansSettings, rng: np.random.Generator) -> Plan:
     """Choose the working grid, patch, features and mirroring from the surveys of all training scans."""
     kinds = {one.kind for one in surveys}
     if "image" in kinds and len(kinds) > 1:
@@ -201,7 +201,7 @@ def make_plan(surveys: Sequence[Survey], settings: TaskSettings, rng: np.random.
 
 
 def _spacing(
-    surveys: Sequence[Survey], smallest_organ: float, spatial: NDArray[np.bool_], settings: TaskSettings
+    surveys: Sequence[Survey], smallest_organ: float, spatial: NDArray[np.bool_], settings: OrgansSettings
 ) -> NDArray[np.float64]:
     """Start from the median spacing and coarsen the finest axes until organs and scans are small enough."""
     if settings.grid.spacing_mm:

@@ -100,7 +100,7 @@ class EvaluationSettings(Settings):
     """How near two surfaces must be to agree, for surface Dice (pixels for 2D)."""
 
 
-class TaskSettings(Settings):
+class OrgansSettings(Settings):
     """All settings of the organs task."""
 
     method: Literal["naf"] = "naf"
@@ -114,8 +114,8 @@ class TaskSettings(Settings):
 
 
 PRESETS = {
-    "default": TaskSettings(),
-    "paper": TaskSettings(
+    "default": OrgansSettings(),
+    "paper": OrgansSettings(
         patches=PatchSettings(mirror=False),
         forest=ForestSettings(trees=20),
         vote=VoteSettings(voters=1),

@@ -17,7 +17,7 @@ from .patches import Patches, join_patches, sample_patches
 from .planning import Plan, Survey, Truth, make_plan, survey
 from .refining import Refiner, fit_refiner
 from .segmenter import Segmenter
-from .settings import TaskSettings
+from .settings import OrgansSettings
 from .sites import Site, agreements, find_sites
 from .trees import TreeData, Trees, grow_tree, tree_data
 from .voting import PatchForest, patch_forest, vote
@@ -43,13 +43,13 @@ def train(
     names: Sequence[str],
     *,
     patients: ArrayLike | None = None,
-    settings: TaskSettings | None = None,
+    settings: OrgansSettings | None = None,
     seed: int = 0,
 ) -> Segmenter:
     """Train in this process. ``names`` are those of labels 1, 2...; by default each scan is a patient."""
     cases = list(zip(scans, truths, strict=True))
     surveys = [survey(*case) for case in cases]
-    plan = make_plan(surveys, settings or TaskSettings(), Step.PLAN.rng(seed))
+    plan = make_plan(surveys, settings or OrgansSettings(), Step.PLAN.rng(seed))
     folds = assign_folds(np.arange(len(cases)) if patients is None else patients, surveys, plan, seed)
     sampled = [sample_patches(*case, plan, Step.PATCHES.rng(seed, i)) for i, case in enumerate(cases)]
     patches = join_patches([part for part, _ in sampled])

@@ -49,7 +49,11 @@ class Trees:
         self, leaves: NDArray[np.int32], count: int
     ) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         """Return the (queries, count) samples that share most ``leaves``, and how many; -1 and 0 fill up."""
-        return _trees.rank_neighbours(leaves, self.spans, self.members, count)
+        found, shared = np.full((len(leaves), count), -1, np.int32), np.zeros((len(leaves), count), np.int32)
+        _trees.rank_neighbours(
+            leaves, self.spans, self.members, np.zeros(self.members.max() + 1), found, shared
+        )
+        return found, shared
 
     def node_means(self, values: NDArray) -> NDArray[np.float64]:
         """Return (nodes,): the mean of (samples,) ``values`` over each node's training samples."""
@@ -86,9 +90,12 @@ def grow_tree(
     features, count = data.bins.shape
     allowed = rng.permutation(features)[: settings.tree_features].astype(np.int32)
     members = rng.permutation(count if samples is None else samples).astype(np.int32)
-    limits = (settings.bins, settings.candidates, settings.depth, settings.leaf)
+    limits = (settings.candidates, settings.depth, settings.leaf)
     coordinates, signs = data.embedding.coordinates, data.embedding.signs
-    nodes = _trees.grow(data.bins, coordinates, signs, allowed, members, limits, int(rng.integers(2**31)))
+    scratch = np.zeros((settings.bins + 1, len(signs)), np.float32), np.zeros(settings.bins, np.int32)
+    nodes = _trees.grow(
+        data.bins, coordinates, signs, allowed, members, limits, *scratch, int(rng.integers(2**31))
+    )
     return Trees(
         roots=np.zeros(1, np.int32),
         splits=np.ascontiguousarray(nodes[:, [0, 2]]),

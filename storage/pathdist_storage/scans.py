@@ -1,5 +1,6 @@
 """Scans for organ segmentation in any of their formats, and the masks that go with them."""
 
+import dataclasses
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -54,7 +55,8 @@ def read_scan(files: Sequence[bytes], series: str = "") -> ReadScan:
         if not finite.any():
             raise CaseError("unreadable: no voxel holds a number")
         values = np.where(finite, values, values[finite].min())
-    return ReadScan(Scan(values, header.affine), header)
+    # The header would otherwise keep the encoded voxels alive.
+    return ReadScan(Scan(values, header.affine), dataclasses.replace(header, read=lambda: values))
 
 
 def inspect_scan(files: Sequence[str], series: str = "") -> VolumeHeader | images.ImageInfo:
@@ -76,7 +78,7 @@ def inspect_scan(files: Sequence[str], series: str = "") -> VolumeHeader | image
 def slice_identity(location: str) -> tuple[str, str] | None:
     """Return the series UID and patient of a DICOM image, or None for any other file."""
     with locations.open_file(location) as file:
-        if not dicom.is_dicom(file.read(_MAGIC_BYTES)):
+        if not (dicom.is_dicom(file.read(_MAGIC_BYTES)) or location.lower().endswith(".dcm")):
             return None
         file.seek(0)
         dataset = dicom.read_dataset(file, header_only=True)

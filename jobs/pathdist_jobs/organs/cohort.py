@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist.errors import RefusedError, RunFailedError
-from pathdist.organs.settings import EvaluationSettings, TaskSettings
+from pathdist.organs.settings import EvaluationSettings, OrgansSettings
 from pathdist_jobs.admission import patient_groups
 from pathdist_jobs.answers import Answer, reasons_listed
 from pathdist_jobs.organs import learning
@@ -42,7 +42,7 @@ class Cohort:
     holds: NDArray[np.bool_]
 
 
-def gather_cohort(run: Run, cases: Sequence[Case], named: Classes, settings: TaskSettings) -> Cohort:
+def gather_cohort(run: Run, cases: Sequence[Case], named: Classes, settings: OrgansSettings) -> Cohort:
     """Read every scan and mask once, and find which classes they hold."""
     inputs = [input_of(case) for case in cases]
     surveyed = run.map(learning.SURVEYS, inputs, named=named)
@@ -71,7 +71,7 @@ def gather_cohort(run: Run, cases: Sequence[Case], named: Classes, settings: Tas
 
 
 def fit_all(
-    run: Run, cohort: Cohort, fits: Sequence[tuple[Sequence[int], int]], settings: TaskSettings
+    run: Run, cohort: Cohort, fits: Sequence[tuple[Sequence[int], int]], settings: OrgansSettings
 ) -> list[tuple[Training, Result]]:
     """Train a model for each (indices into the cohort, seed), all in step, so that a cluster stays busy."""
 

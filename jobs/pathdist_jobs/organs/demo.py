@@ -24,8 +24,8 @@ QUICK = {
 
 def prepare(folder: Path) -> list[list[str | Path]]:
     """Write the demo's files, and return the commands to run on them."""
-    train = write_cohort(folder, "train", patients=8, seed=1)
-    archive = write_cohort(folder, "archive", patients=4, seed=2)
+    train = write_cohort(folder, "train", patients=6, seed=1)
+    archive = write_cohort(folder, "archive", patients=3, seed=2)
     model, config = folder / "abdomen.model", folder / "quick.toml"
     config.write_text("".join(f"{key} = {value}\n" for key, value in QUICK.items()))
     classes = folder / "classes.csv"

@@ -7,7 +7,7 @@ import numpy as np
 
 from pathdist.errors import RefusedError
 from pathdist.evaluation import patient_folds
-from pathdist.organs.settings import PRESETS, TaskSettings
+from pathdist.organs.settings import PRESETS, OrgansSettings
 from pathdist_jobs.admission import refuse_training_patients
 from pathdist_jobs.configuration import choose_settings, several
 from pathdist_jobs.options import StrPath
@@ -78,7 +78,7 @@ def _apply_models(run: Run, models: Sequence[Model], cases: Sequence[Case], name
 
 
 def _cross_validate(
-    run: Run, cases: Sequence[Case], named: Classes, settings: TaskSettings, seed: int
+    run: Run, cases: Sequence[Case], named: Classes, settings: OrgansSettings, seed: int
 ) -> HeldOut:
     cohort, rng = gather_cohort(run, cases, named, settings), np.random.default_rng(seed)
     folds, repeats = settings.evaluation.folds, settings.evaluation.repeats

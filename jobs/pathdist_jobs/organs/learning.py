@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pathdist import organs
-from pathdist.organs.settings import TaskSettings
+from pathdist.organs.settings import OrgansSettings
 from pathdist_jobs.organs.stages import SCAN_LIMIT_S, VERSION, Input
 from pathdist_jobs.runner.stage import Stage
 from pathdist_storage.classes import Classes
@@ -59,7 +59,9 @@ SURVEYS = Stage(
 )
 
 
-def plan_training(item: tuple[list[Result], list[str], list[int], int], *, settings: TaskSettings) -> Record:
+def plan_training(
+    item: tuple[list[Result], list[str], list[int], int], *, settings: OrgansSettings
+) -> Record:
     surveyed, patients, values, seed = item
     surveys = []
     for record in load_all(surveyed):

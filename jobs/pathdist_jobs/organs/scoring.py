@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist.evaluation import MASK_METRICS, bootstrap_weights, mean_defined, percentile_interval
-from pathdist.organs.settings import TaskSettings
+from pathdist.organs.settings import OrgansSettings
 from pathdist_jobs.admission import patient_groups
 from pathdist_jobs.answers import Sheet
 from pathdist_jobs.organs.annotation import Findings
@@ -57,7 +57,7 @@ class HeldOut:
 
 
 def finish_with_scores(
-    run: Run, cases: Sequence[Case], held_out: HeldOut, settings: TaskSettings, seed: int
+    run: Run, cases: Sequence[Case], held_out: HeldOut, settings: OrgansSettings, seed: int
 ) -> "xr.Dataset":
     """Score every round. The masks, volumes and pictures shown are those of the first."""
     learners, names = list(held_out.rounds), [names[0] for names in held_out.classes.values()]
@@ -122,7 +122,7 @@ def finish_with_scores(
 
 
 def _score(
-    run: Run, cases: Sequence[Case], held_out: HeldOut, one: Round, settings: TaskSettings
+    run: Run, cases: Sequence[Case], held_out: HeldOut, one: Round, settings: OrgansSettings
 ) -> list[Result]:
     pairs = [(value, one.match[value]) for value in held_out.classes]
     return run.map(

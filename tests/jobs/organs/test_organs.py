@@ -66,7 +66,7 @@ def test_the_cluster_trains_the_model_that_one_process_does(folder):
         [methods.Truth.of(voxels(mask), [1, 2, 3, 4]) for _, mask in pairs],
         CT_ORGANS,
         patients=[digest_of(image.read_bytes()) for image, _ in pairs],
-        settings=methods.TaskSettings().changed({k: v for k, v in QUICK.items() if "evaluation" not in k}),
+        settings=methods.OrgansSettings().changed({k: v for k, v in QUICK.items() if "evaluation" not in k}),
     )
     assert fingerprint(Model(folder / "model", "organs").fitted["segmenter"]) == fingerprint(direct)
     assert "holds patches of its training scans" in (folder / "trained" / "run.json").read_text()
@@ -108,12 +108,14 @@ def test_an_archive_of_every_kind_gets_an_answer_or_a_reason(folder, options, tm
     (archive / "low.nii.gz").write_bytes(nifti(ct.values[..., :top], ct.affine))
     (archive / "whole.nii.gz").write_bytes(nifti(ct.values, ct.affine))
     (archive / "partial.nii.gz").write_bytes(nifti(ct.values, ct.affine)[:5000])
+    (archive / "empty.dcm").touch()
     (archive / "notes.txt").write_text("not an image")
     Image.new("RGB", (30, 20)).save(archive / "photo.png")
 
     results = organs.annotate(archive, folder / "model", tmp_path / "out", **options)
     cases = sorted(rows_of(tmp_path / "out" / "cases.csv"), key=lambda row: (row["image"], row["status"]))
     assert [(row["image"], row["status"]) for row in cases if row["image"] != "low.nii.gz"] == [
+        (".", "failed"),
         ("gap", "failed"),
         ("partial.nii.gz", "failed"),
         ("photo.png", "skipped"),
@@ -121,7 +123,8 @@ def test_an_archive_of_every_kind_gets_an_answer_or_a_reason(folder, options, tm
         ("two", "ok"),
         ("whole.nii.gz", "ok"),
     ]
-    assert "slices 10 and 11" in cases[0]["reason"]
+    assert cases[-3]["series"] != cases[-2]["series"]
+    assert "slices 10 and 11" in cases[1]["reason"]
     from_dicom = results.isel(image=(results["patient"] == "007") & (results["status"] == "ok"))
     np.testing.assert_allclose(
         from_dicom["volume_ml"][0], results["volume_ml"].sel(image="whole.nii.gz"), rtol=1e-3

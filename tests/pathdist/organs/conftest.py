@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from pathdist.organs import Scan, TaskSettings, Truth, train
+from pathdist.organs import OrgansSettings, Scan, Truth, train
 from pathdist.simulate import CT_ORGANS, simulate_ct
 from pathdist_jobs.organs.demo import QUICK
 
 
 @pytest.fixture(scope="session")
 def quick():
-    return TaskSettings().changed(QUICK)
+    return OrgansSettings().changed(QUICK)
 
 
 @pytest.fixture(scope="session")
