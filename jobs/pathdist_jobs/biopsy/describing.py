@@ -75,7 +75,8 @@ def describe_cases(
     scale = scale or Scale(mpp, _usual_shape([fields for _, fields in items], results, settings))
     described = {row: Described(result) for row, result in zip(pictures, results, strict=True)}
     if surveys:
-        scale = Scale(scale.mpp or settings.slides.mpp, scale.shape)
+        if any(survey.ok for survey in surveys.values()):
+            scale = Scale(scale.mpp or settings.slides.mpp, scale.shape)
         asked = [(survey, stated.get(cases[row].key)) for row, survey in surveys.items()]
         plans = run.map(stages.SLIDE_FIELDS, asked, mpp=scale.mpp, shape=scale.shape)
         for row, plan, record in zip(surveys, plans, load_all(plans), strict=True):
@@ -83,7 +84,9 @@ def describe_cases(
             boxes = tuple(map(tuple, record["field_box"][:most_fields].tolist())) if record else ()
             for first in range(0, len(boxes), FIELDS_PER_BATCH):
                 batch = boxes[first : first + FIELDS_PER_BATCH]
-                items.append((row, Fields(cases[row].source, boxes=batch, shape=scale.shape)))
+                items.append(
+                    (row, Fields(cases[row].source, boxes=batch, shape=tuple(record["shape"].tolist())))
+                )
         results += run.map(stages.SLIDE_FEATURES, [fields for _, fields in items[len(pictures) :]], **common)
     cut = [(fields, result) for (_, fields), result in zip(items, results, strict=True)]
     options = settings.encoders.model_dump(exclude={"names"})

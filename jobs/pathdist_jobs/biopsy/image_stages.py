@@ -168,14 +168,24 @@ def choose_fields(item: tuple[Result, float | None], *, mpp: float, shape: tuple
     own = np.full(2, stated) if stated else record["mpp"]
     if np.isnan(own).any():
         raise CaseError(NO_MPP)
-    field = np.rint(np.multiply(shape, mpp) / own).clip(1).astype(int)
+    field = np.rint(np.multiply(shape, mpp) / own).astype(int).clip(1, record["size"])
     boxes = biopsy.tissue_fields(record["tissue"], record["size"].tolist(), field.tolist())
     if not len(boxes):
         raise SkippedCase(NO_TISSUE)
-    return {"field_box": boxes}
+    return {"field_box": boxes, "shape": np.rint(field * own / mpp).clip(1, shape)}
 
 
-SLIDE_FIELDS = Stage("biopsy-slide-fields", 1, {"field_box": FIELD_BOX}, choose_fields, batch=64, limit_s=120)
+SLIDE_FIELDS = Stage(
+    "biopsy-slide-fields",
+    2,
+    {
+        "field_box": FIELD_BOX,
+        "shape": Variable(("axis",), "int32", "height and width at which a field is read", "pixels"),
+    },
+    choose_fields,
+    batch=64,
+    limit_s=120,
+)
 
 
 def read_mask(item: tuple[Source, Result], *, values: tuple[int, ...]) -> Record:

@@ -21,7 +21,8 @@ def score_sections(
     learners = scores["learner"].values.tolist()
     sections = [_overall(scores, protocol), _comparison(scores, times)]
     if len(variants) > 1:
-        sections.append(_accuracy_by_term(scores))
+        with_first_maker = [row for row, (_, maker) in enumerate(variants) if maker == variants[0][1]]
+        sections.append(_accuracy_by_term(scores.isel(learner=[*with_first_maker, -1])))
     if any(maker for _, maker in variants):
         sections.append(_by_region_maker(scores, variants))
     if "region_auc" in scores:
@@ -54,7 +55,7 @@ def _comparison(scores: "xr.Dataset", times: Mapping[str, tuple[float, float]]) 
     learners = scores["learner"].values.tolist()
     table = {"": learners, "Hamming accuracy": _cells(scores["macro"].sel(metric="accuracy"))}
     if "macro_variance" in scores:
-        table["variance over splits"] = [f"{value:.1e}" for value in scores["macro_variance"].values]
+        table["variance over splits"] = [f"{value:.5f}" for value in scores["macro_variance"].values]
     for metric, name in zip(PAIRED_METRICS, _metric_names(scores), strict=False):
         table[f"difference in {name}"] = ["–", *_cells(scores["difference"].sel(metric=metric)[1:])]
     if times:
@@ -72,16 +73,15 @@ def _comparison(scores: "xr.Dataset", times: Mapping[str, tuple[float, float]]) 
 
 
 def _accuracy_by_term(scores: "xr.Dataset") -> Section:
-    rows = []
-    for term in scores["term"].values.tolist():
-        cells = _cells(scores["per_term"].sel(term=term, metric="accuracy"))
+    table = {"term": scores["term"].values.tolist()}
+    for learner in scores["learner"].values.tolist():
+        table[learner] = _cells(scores["per_term"].sel(learner=learner, metric="accuracy"))
         if "variance" in scores:
-            variances = scores["variance"].sel(term=term).values
-            cells = [f"{cell}; {variance:.1e}" for cell, variance in zip(cells, variances, strict=True)]
-        rows.append([term, *cells])
-    text = "After each interval, the variance over splits." * ("variance" in scores)
+            table[f"{learner}: variance"] = [
+                f"{value:.4f}" for value in scores["variance"].sel(learner=learner).values
+            ]
     return Section(
-        "Accuracy by term (the paper's Table 1)", text, ["term", *scores["learner"].values.tolist()], rows
+        "Accuracy by term (the paper's Table 1)", "", list(table), list(zip(*table.values(), strict=True))
     )
 
 

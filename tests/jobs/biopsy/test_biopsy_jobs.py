@@ -173,9 +173,10 @@ def test_a_tiff_that_is_no_slide_is_read_as_a_picture(trained, tmp_path):
     folder, options = trained
     original = folder / "test/test-000-0.jpg"
     cv2.imwrite(tmp_path / "deep.tif", decode_rgb(original.read_bytes())[..., ::-1] * np.uint16(257))
-    manifest = write_manifest(tmp_path / "both.csv", ["image"], [[original], ["deep.tif"]])
+    manifest = write_manifest(tmp_path / "both.csv", ["image"], [[original], ["deep.tif"], ["missing.tif"]])
     results = biopsy.annotate(manifest, folder / "model", **options)
-    assert np.array_equal(*results.probability.values)
+    assert np.array_equal(*results.probability.values[:2])
+    assert results.status[2] == "failed" and "slides" not in " ".join(results.summary["notes"])
 
 
 def test_applying_a_model_imports_no_scikit_learn(trained):

@@ -42,6 +42,13 @@ def test_a_slide_is_its_fields_and_more_of_it_changes_nothing(trained, tmp_path)
     assert again.summary["cases"]["reused"] == 3 and "--model-mpp" not in " ".join(again.summary["notes"])
 
 
+def test_regions_stay_inside_a_slide_that_fields_do_not_fit(trained, tmp_path):
+    folder, options = trained
+    slide = slide_of(tmp_path / "low.tif", mosaic([[field(0), field(1)]])[-60:, :200], mpp=1)
+    boxes = biopsy.annotate(slide, folder / "model", **options).region_box.values
+    assert [*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0)] == [0, 0, 200, 60]
+
+
 def test_each_way_a_slide_can_fail_has_its_own_reason(trained, tmp_path):
     folder, options = trained
     rgb = mosaic([[field(seed) for seed in range(4)]] * 4)

@@ -123,4 +123,7 @@ def test_fields_cover_the_tissue_and_the_first_are_spread_over_it():
         [left, top, left + 50, top + 100] for left in range(1000, 1900, 50) for top in range(200, 800, 100)
     ]
     assert len(set(boxes[:16, 1])) == 6
-    assert tissue_fields(mask, (1000, 2000), (3000, 3000)).tolist() == [[-500, -1000, 2500, 2000]]
+    assert tissue_fields(mask, (1000, 2000), (1000, 1500)).tolist() == [
+        [0, 0, 1500, 1000],
+        [500, 0, 2000, 1000],
+    ]
