@@ -1,5 +1,7 @@
 """The errors that callers and the runner branch on."""
 
+from typing import Any
+
 
 class PathdistError(Exception):
     """Base of every error whose message is written for the user."""
@@ -11,6 +13,12 @@ class RefusedError(PathdistError, ValueError):
 
 class RunFailedError(PathdistError):
     """The run started and could not finish. What it committed to the store is kept."""
+
+
+class NoAnswerError(RunFailedError):
+    """No case could be answered. ``dataset`` gives the status and reason of each."""
+
+    dataset: Any
 
 
 class DamagedError(PathdistError):

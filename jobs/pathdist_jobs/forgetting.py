@@ -66,7 +66,9 @@ def _images_of(
 ) -> set[str]:
     """Return the digest of every version of the patient's images that the manifest, store or results know."""
     layout = Layout(suffixes=(), columns=("series",), folder_is_case=True)
-    listed = read_input(manifest, layout, required=("patient",), columns=columns).cases
+    # The patients of a folder are those of its DICOM headers, which the store has recorded.
+    is_folder = locations.is_folder(locations.locate(manifest))
+    listed = [] if is_folder else read_input(manifest, layout, required=("patient",), columns=columns).cases
     # A folder is one case or many, by task, so it is taken both ways.
     groups = [case.files for case in listed if case.patient == patient]
     members = [(file,) for group in groups if len(group) > 1 for file in group]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pathdist.errors import RunFailedError
+from pathdist.errors import NoAnswerError
 from pathdist_jobs import changes
 from pathdist_jobs.answers import ANSWERED, Answer, Outputs, Sheet, reasons_listed
 from pathdist_jobs.report.page import page_data, render
@@ -58,10 +58,13 @@ def publish(
     if run.out and not keeps_earlier:
         run.out.publish(run.name, _files(run, answers, outputs, dataset, summary, after, changed))
         run.check_nobody_forgotten()
+    dataset = dataset.assign_attrs(summary=summary)
     if not after.answered:
-        kept = " The earlier results are kept." if keeps_earlier else ""
-        raise RunFailedError(f"no case was answered.{kept}\n{reasons_listed(answers)}")
-    return dataset.assign_attrs(summary=summary)
+        kept = ", so the earlier results are kept" if keeps_earlier else ""
+        error = NoAnswerError(f"no case was answered{kept}.\n{reasons_listed(answers)}")
+        error.dataset = dataset
+        raise error
+    return dataset
 
 
 def _dataset(run: Run, answers: Sequence[Answer], outputs: Outputs) -> xr.Dataset:

@@ -79,17 +79,21 @@ class ResultsFolder:
     def _show_latest(self) -> None:
         shown = None
         while (newest := self.latest()) and newest != shown:  # another run may publish meanwhile
-            for entry in newest.glob("[!.]*"):
-                self._refuse_foreign(entry.name)
-                with contextlib.suppress(FileExistsError):
-                    (self.path / entry.name).symlink_to(f"latest/{entry.name}")
+            self._link_names(newest)
             link = self.path / f".latest-{uuid.uuid4().hex}"
             link.symlink_to(f"history/{newest.name}")
             link.replace(self.path / "latest")
+            self._link_names(newest)  # another run may have tidied away a name that led nowhere just now
             shown = newest
         for entry in self.path.iterdir():
             if self._is_ours(entry.name) and not entry.exists():
                 entry.unlink(missing_ok=True)
+
+    def _link_names(self, run: Path) -> None:
+        for entry in run.glob("[!.]*"):
+            self._refuse_foreign(entry.name)
+            with contextlib.suppress(FileExistsError):
+                (self.path / entry.name).symlink_to(f"latest/{entry.name}")
 
     def _is_ours(self, name: str) -> bool:
         entry = self.path / name

@@ -10,14 +10,11 @@ import shlex
 import signal
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from pathdist.errors import PathdistError, RefusedError
-
-if TYPE_CHECKING:
-    import xarray as xr
+from pathdist.errors import NoAnswerError, PathdistError, RefusedError
 
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 CASES_NAMED = 10
@@ -70,29 +67,37 @@ def run_job(task: str, verb: str, *, as_json: bool, debug: bool, **arguments: An
     atexit.register(gc.freeze)
     with errors_as_messages(debug):
         job = getattr(importlib.import_module(f"pathdist_jobs.{task}"), verb)
-        dataset = job(**arguments, progress=True)
-    summary = dataset.attrs["summary"]
-    _say_cases(dataset, arguments.get("out"), every=verb == "check")
+        try:
+            dataset, failure = job(**arguments, progress=True), ""
+        except NoAnswerError as error:
+            dataset, failure = error.dataset, f"Error: {str(error).splitlines()[0]}"
+    summary, out = dataset.attrs["summary"], arguments.get("out")
+    columns = ("image", "status", "reason")
+    rows = zip(*(dataset[name].values.tolist() for name in columns), strict=True)
+    unanswered = [dict(zip(columns, row, strict=True)) for row in rows if row[1] in ("failed", "skipped")]
+    if verb == "check":
+        _list_cases(unanswered, err=as_json)
+    else:
+        listed = [case for case in unanswered if case["status"] == "failed" or failure or not out]
+        _list_cases(listed[:CASES_NAMED])
+        if len(listed) > CASES_NAMED:
+            where = f"{out}/cases.csv" if out and not failure else "--json"
+            say(f"  and {len(listed) - CASES_NAMED:,} more; {where} lists all")
+    _say_counts(summary, out)
     _say_metrics(summary.get("metrics", {}))
-    say(_next_step(task, verb, summary, arguments))
+    say(failure or _next_step(task, verb, summary, arguments))
     if as_json:
-        print_json(summary)
+        # run.json names no case, so that it can outlive a patient's erasure; cases.csv does.
+        print_json(summary if out and not failure else summary | {"unanswered": unanswered})
     sys.exit(summary["exit_status"])
 
 
-def _say_cases(dataset: "xr.Dataset", out: str | None, *, every: bool) -> None:
-    summary = dataset.attrs["summary"]
-    cases = zip(*(dataset[name].values.tolist() for name in ("image", "status", "reason")), strict=True)
-    listed = ("failed", "skipped") if every or not out else ("failed",)
-    lines = [f"  {status}: {image}: {reason}" for image, status, reason in cases if status in listed]
-    shown = lines if every else lines[:CASES_NAMED]
-    for line in shown:
-        say(line)
-    if len(lines) > len(shown):
-        say(
-            f"  and {len(lines) - len(shown):,} more; "
-            + (f"see {out}/cases.csv" if out else "--out lists all")
-        )
+def _list_cases(cases: Sequence[Mapping[str, str]], *, err: bool = True) -> None:
+    for case in cases:
+        say(f"  {case['status']}: {case['image']}: {case['reason']}", err=err)
+
+
+def _say_counts(summary: Mapping[str, Any], out: str | None) -> None:
     counts = summary["cases"]
     statuses = ", ".join(f"{count:,} {status}" for status, count in summary["statuses"].items() if count)
     work = f" ({counts['computed']:,} computed, {counts['reused']:,} reused)" if summary["stages"] else ""
