@@ -4,7 +4,8 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks.common import arguments, print_table
-from pathdist.biopsy import FeatureSettings, RegionSettings, describe
+from pathdist.biopsy import RegionSettings, normalized_cut
+from pathdist.biopsy.pixels import shrink_to_area
 from pathdist_storage.images import decode_rgb
 from tests.biopsy_support import cut_ratios
 
@@ -15,10 +16,11 @@ def main():
         paths = sorted((options.data / "biopsy" / name / "images").iterdir())
         pairs, areas, pieces = [], [], []
         for path in paths[:: max(len(paths) // options.images, 1)][: options.images]:
-            described = describe(decode_rgb(path.read_bytes()), settings, FeatureSettings(kind="paper"))
-            pairs.append(cut_ratios(described.thumbnail, settings))
-            areas += np.bincount(described.label_map.ravel()).tolist()
-            pieces += [ndimage.label(described.label_map == each)[1] for each in range(len(described.tissue))]
+            thumbnail = shrink_to_area(decode_rgb(path.read_bytes()), settings.thumbnail_pixels)
+            labels = normalized_cut(thumbnail)
+            pairs.append(cut_ratios(thumbnail, settings))
+            areas += np.bincount(labels.ravel()).tolist()
+            pieces += [ndimage.label(labels == region)[1] for region in np.unique(labels)]
         ours, exact = np.vstack(pairs).T
         ratios = ours / exact
         means = np.exp(np.log(ratios).mean()), ratios.mean(), ours.mean() / exact.mean()

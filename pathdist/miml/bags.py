@@ -47,10 +47,10 @@ class Bags:
     def singletons(self) -> "Bags":
         return Bags(self.instances, np.arange(len(self.instances) + 1))
 
-    def sample(self, instances: int, rng: np.random.Generator) -> Rows:
-        """Return the sorted rows of random bags that hold about this many instances, or of them all."""
-        order = rng.permutation(len(self))
-        return np.sort(order[: np.searchsorted(self.sizes[order].cumsum(), instances) + 1])
+    def sample(self, instances: int, rng: np.random.Generator, rows: Rows | None = None) -> "Bags":
+        """Return random bags, from among ``rows``, that hold about this many instances, or else them all."""
+        order = rng.permutation(np.arange(len(self)) if rows is None else rows)
+        return self.take(np.sort(order[: np.searchsorted(self.sizes[order].cumsum(), instances) + 1]))
 
     def chunks(self) -> Iterator["Bags"]:
         """Yield runs of whole bags, short enough that what is computed from them stays small."""
@@ -121,10 +121,6 @@ class TrainingSet:
     def prevalence(self) -> Floats:
         """(terms,): the share of bags with each term, kept off 0 and 1."""
         return (np.nansum(self.targets, axis=0) + 0.5) / ((~np.isnan(self.targets)).sum(axis=0) + 1)
-
-    def take(self, rows: Rows) -> "TrainingSet":
-        """Return some rows. Their patients keep their numbers."""
-        return TrainingSet(self.bags.take(rows), self.targets[rows], self.groups[rows])
 
 
 def checked_bags(bags: Sequence[ArrayLike], features: int | None = None) -> list[Floats]:

@@ -78,18 +78,19 @@ class SMIMLGP(BagClassifier):
         covariances = view.prior * random_covariances(learners, terms, rng)
         shape = (data.groups.max() + 1, learners)
         patient_weights = rng.exponential(size=shape) if self.bagging else np.ones(shape)
-        train = data
-        if spec.fold is not None:
-            train_rows, test_rows = self._splits(data, spec.seed)[spec.fold]
-            train = data.take(train_rows)
-        basis = Basis.fit(view, train.bags, self.landmarks, rng)
-        likelihood = Likelihood(basis(train.bags), train.targets, view.sharpness)
+        train, test = (None, None) if spec.fold is None else self._splits(data, spec.seed)[spec.fold]
+        basis, rows = (
+            Basis.fit(view, data.bags, self.landmarks, rng, train),
+            slice(None) if train is None else train,
+        )
+        phi = basis(data.bags if train is None else data.bags.take(train))
+        likelihood = Likelihood(phi, data.targets[rows], view.sharpness)
         mode = posterior_mode(likelihood, view.prior * np.eye(terms))
-        modes = neighbouring_modes(likelihood, mode, covariances, patient_weights[train.groups])
+        modes = neighbouring_modes(likelihood, mode, covariances, patient_weights[data.groups[rows]])
         expansion = basis.expansion(np.concatenate([modes, mode[:, None]], axis=1))
-        if spec.fold is None:
+        if test is None:
             return expansion
-        chunks = data.bags.take(test_rows).chunks()
+        chunks = data.bags.take(test).chunks()
         return np.concatenate([expansion.logits(chunk)[0] for chunk in chunks], dtype=np.float32)
 
     def _combine(self, data: TrainingSet, results: dict[MemberSpec, Any]) -> Mixture:

@@ -12,7 +12,7 @@ ROWS_AT_ONCE = 32
 
 def leading_axes(bags: Bags, rng: np.random.Generator) -> Scaling:
     """Standardise, and keep the leading principal axes: all pairs of instances are too many for more."""
-    sample = bags.take(bags.sample(SAMPLE_INSTANCES, rng)).instances
+    sample = bags.sample(SAMPLE_INSTANCES, rng).instances
     scaling = Scaling.fit(sample)
     return scaling.rotated(principal_axes(scaling(sample))[1][:, -DIMENSIONS:])
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pathdist.evaluation import patient_folds
-from pathdist.miml.bags import Bags, Floats, TrainingSet
+from pathdist.miml.bags import Bags, Floats, Rows, TrainingSet
 from pathdist.miml.views import SAMPLE_INSTANCES, Scaling
 
 WHITENING = 0.98
@@ -26,17 +26,17 @@ class Novelty:
     def fit(cls, data: TrainingSet, rng: np.random.Generator) -> "Novelty":
         """Set the threshold on held-out patients, since a new patient is always a little unfamiliar."""
 
-        def fitted(bags: Bags) -> Scaling:
-            return Scaling.fit(bags.take(bags.sample(SAMPLE_INSTANCES, rng)).instances, WHITENING)
+        def fitted(rows: Rows | None = None) -> Scaling:
+            return Scaling.fit(data.bags.sample(SAMPLE_INSTANCES, rng, rows).instances, WHITENING)
 
         scores = [
-            cls(fitted(data.bags.take(train))).scores(data.bags.take(test))
+            cls(fitted(train)).scores(data.bags.take(test))
             for train, test in patient_folds(data.groups, FOLDS, rng=rng)
         ]
         median, quartile, tail = np.quantile(np.concatenate(scores), [0.5, 0.75, USUAL_SHARE]).tolist()
         # A few odd patients among the training data must not make everything pass for familiar.
         usual = min(tail, median + USUAL_QUARTILE_GAPS * (quartile - median))
-        return cls(fitted(data.bags), MARGIN * usual or 1.0)
+        return cls(fitted(), MARGIN * usual or 1.0)
 
     def scores(self, bags: Bags) -> Floats:
         scores: list[Floats] = [np.empty(0)]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist.errors import RefusedError
-from pathdist.miml.bags import Bags, Floats
+from pathdist.miml.bags import Bags, Floats, Rows
 from pathdist.miml.distances import Targets, kmeans
 
 SAMPLE_INSTANCES = 12_000  # enough to estimate a scale, a covariance and the landmarks
@@ -130,8 +130,10 @@ class Basis:
     projection: Floats
 
     @classmethod
-    def fit(cls, view: View, bags: Bags, landmarks: int, rng: np.random.Generator) -> "Basis":
-        sample = bags.take(bags.sample(SAMPLE_INSTANCES * (4 if view.context == "pooled" else 1), rng))
+    def fit(
+        cls, view: View, bags: Bags, landmarks: int, rng: np.random.Generator, rows: Rows | None = None
+    ) -> "Basis":
+        sample = bags.sample(SAMPLE_INSTANCES * (4 if view.context == "pooled" else 1), rng, rows)
         kernel = Kernel.fit(view, sample, landmarks, rng)
         values = np.concatenate([kernel(chunk).instances for chunk in sample.chunks()], dtype=float)
         centre, root = values.mean(axis=0), np.eye(values.shape[1])
