@@ -69,7 +69,7 @@ if __name__ == "__main__":
             cohort = Cohort.write(task, folder)
             options = {"model": folder / "model", "store": folder / "store", "settle": 0, "workers": 1}
             cohort.jobs.train(cohort.manifest, **cohort.training, **options)
-            cohort.jobs.annotate(cohort.manifest, **options)
+            cohort.jobs.annotate(cohort.manifest, out=folder / "out", **options)
             found = summarise(folder / "store")
         if changes := unversioned_changes(recorded.get(task, {}), found):
             raise SystemExit(
