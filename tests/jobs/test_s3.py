@@ -88,9 +88,9 @@ def test_a_task_runs_with_its_store_and_images_on_s3(bucket, task, tmp_path, she
     assert answers("s3") == answers("disk") != []
 
     folder = f"s3://hospital/{task}/{rows[0]['image'].rpartition('/')[0]}"
-    assert shell(task, "annotate", folder, *annotate, "--out", "folder", *store).summary["cases"][
-        "total"
-    ] == len(rows)
+    status = int("spacing_mm" in rows[0])  # a folder gives such pictures no spacing
+    listed = shell(task, "annotate", folder, *annotate, "--out", "folder", *store, status=status)
+    assert listed.summary["cases"]["total"] == len(rows)
     part = next(
         entry["path"] for entry in bucket.list(f"stores/{task}").collect() if entry["path"].endswith(".zip")
     )
