@@ -76,12 +76,12 @@ def paper(options, images, folder):
 
 
 def workers(options, images, folder):
-    few, many = (write_archive(images / "large", options.data, count) for count in (90, options.images // 6))
+    few, many = (write_archive(images / "large", options.data, count) for count in (90, options.images // 4))
     pathdist("biopsy", "train", few, "--model", folder / "model", "--store", folder / "training")
     annotate = ["biopsy", "annotate", many, "--model", folder / "model", "--out"]
     return [
         measured(
-            f"{options.images // 6:,}: annotate, {n} workers",
+            f"{options.images // 4:,}: annotate, {n} workers",
             folder / f"store{n}",
             *annotate,
             folder / f"out{n}",

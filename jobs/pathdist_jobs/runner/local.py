@@ -28,7 +28,13 @@ LOCAL_CONFIGURATION = {
     "distributed.scheduler.worker-ttl": "10 minutes",
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    # With every core computing, what Dask measures for its dashboard comes out of the workers' time.
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.tick.cycle": "10s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.worker.memory.monitor-interval": "500ms",
     # Tasks return only receipts, so spilling frees nothing, and a paused worker would never resume.
     "distributed.worker.memory.target": False,
     "distributed.worker.memory.spill": False,
