@@ -58,6 +58,8 @@ def errors_as_messages(debug: bool) -> Iterator[None]:
         known = isinstance(error, PathdistError | OSError)
         say(f"Error: {error}" if known else f"Error: unexpected {error!r}; --debug shows where")
         sys.exit(REFUSED if isinstance(error, RefusedError) else FAILED)
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the work is over, and the exit status must say how
 
 
 def run_job(task: str, verb: str, *, as_json: bool, debug: bool, **arguments: Any) -> None:
