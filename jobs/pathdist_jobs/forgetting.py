@@ -105,7 +105,8 @@ def _erase_from_run(run: Path, tombstones: Tombstones, nameless: set[str]) -> bo
     images = (nameless - named) | {c.image for c in decisions.cases.values() if c.is_forgotten(tombstones)}
 
     def is_theirs(image: str, patient: str) -> bool:
-        return image in images or tombstones.has_patient(patient)
+        # Two patients' series in one folder share an image name, so the id decides wherever there is one.
+        return tombstones.has_patient(patient) if patient else image in images
 
     # changes.csv can name a case that this run no longer has.
     edited = [_erase_from_sheet(sheet, is_theirs) for sheet in run.glob("*.csv")]
@@ -115,7 +116,7 @@ def _erase_from_run(run: Path, tombstones: Tombstones, nameless: set[str]) -> bo
     for name, key in decisions.owners.items():
         if key in gone:
             (run / name).unlink(missing_ok=True)
-    _erase_from_dataset(run / "results.zarr", images, tombstones)
+    _erase_from_dataset(run / "results.zarr", is_theirs)
     data = page.embedded_data((run / "report.html").read_bytes())
     data["cases"] = [case for case in data["cases"] if not is_theirs(case["image"], case["patient"])]
     _replace(run / "report.html", page.render(data))
@@ -137,17 +138,19 @@ def _erase_from_sheet(path: Path, is_theirs: Callable[[str, str], bool]) -> bool
     return len(kept) < len(rows)
 
 
-def _erase_from_dataset(path: Path, images: set[str], tombstones: Tombstones) -> None:
+def _erase_from_dataset(path: Path, is_theirs: Callable[[str, str], bool]) -> None:
     new, old = path.with_name(".results.new"), path.with_name(".results.old")
     if not path.exists():  # an earlier erasure was killed between its two renames
         new.rename(path)
     dataset: xr.Dataset = read_dataset(path)
     for dimension in list(dataset.dims):
-        owner = "image" if dimension == "image" else f"{dimension}_image"
-        if dimension == "subject":
-            kept = [not tombstones.has_patient(patient) for patient in dataset["subject"].values.tolist()]
-        elif owner in dataset.variables:
-            kept = [image not in images for image in dataset[owner].values.tolist()]
+        if dimension == "image":
+            names = dataset["image"].values.tolist(), dataset["patient"].values.tolist()
+            kept = [not theirs for theirs in map(is_theirs, *names)]
+        elif dimension == "subject":
+            kept = [not is_theirs("", patient) for patient in dataset["subject"].values.tolist()]
+        elif (owner := f"{dimension}_image") in dataset.variables:
+            kept = [not is_theirs(image, "") for image in dataset[owner].values.tolist()]
         else:
             continue
         dataset = dataset.isel({dimension: np.flatnonzero(kept)})

@@ -75,6 +75,15 @@ def test_forget_reaches_results_whose_link_to_the_image_was_lost(options, tmp_pa
     assert Store.open(options["store"]).index() == {}
 
 
+def test_forget_keeps_the_rows_of_another_patient_under_the_same_image_name(options, tmp_path):
+    manifest, out = write_notes(tmp_path, both="two series"), tmp_path / "out"
+    manifest.write_text("image,patient,series\narchive/both.note,stays,1\narchive/both.note,leaves,2\n")
+    annotate(manifest, out, **options)
+    forget(manifest, "leaves", store=options["store"], out=[out])
+    assert [row["patient"] for row in rows_of(out / "cases.csv")] == ["stays"]
+    assert xr.open_zarr(out / "results.zarr")["patient"].values.tolist() == ["stays"]
+
+
 def test_a_mistyped_id_is_refused(options, tmp_path):
     manifest = write_notes(tmp_path, a1="kept")
     annotate(manifest, **options)
