@@ -2,7 +2,7 @@
 
 import dataclasses
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -64,19 +64,26 @@ def patient_groups(cases: Sequence[Case]) -> NDArray[np.str_]:
 
     A group is named by the least digest of its images, so that splits do not depend on ids or row order.
     """
+    first_image: dict[str, str] = {}
+    group = linked_groups(
+        (c.source.digest, first_image.setdefault(c.patient, c.source.digest)) for c in cases
+    )
+    return np.array([group[case.source.digest] for case in cases])
+
+
+def linked_groups(links: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Return, for each name in ``links``, the least name that a chain of them joins it to."""
     parent: dict[str, str] = {}
 
-    def root(digest: str) -> str:
-        while parent.setdefault(digest, digest) != digest:
-            digest = parent[digest]
-        return digest
+    def root(name: str) -> str:
+        while parent.setdefault(name, name) != name:
+            name = parent[name]
+        return name
 
-    first_image: dict[str, str] = {}
-    for case in cases:
-        digest = case.source.digest
-        least, other = sorted((root(digest), root(first_image.setdefault(case.patient, digest))))
+    for link in links:
+        least, other = sorted(map(root, link))
         parent[other] = least
-    return np.array([root(case.source.digest) for case in cases])
+    return {name: root(name) for name in parent}
 
 
 def refuse_training_patients(model: Model, cases: Sequence[Case]) -> None:

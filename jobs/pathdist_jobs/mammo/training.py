@@ -11,6 +11,7 @@ import numpy as np
 from pathdist import mammo
 from pathdist.errors import RefusedError
 from pathdist.mammo.settings import EXTRACT_VERSION, PRESETS, MammoSettings
+from pathdist_jobs.admission import linked_groups
 from pathdist_jobs.answers import Answer, Outputs
 from pathdist_jobs.configuration import choose_settings
 from pathdist_jobs.mammo import page
@@ -194,13 +195,6 @@ def _merged(
     images, against which the (key, id) of the manifest's ``patients`` are tried.
     """
     cases = {case.key: case for case in (*earlier, *new)}
-    groups = {key: key for key in cases}
-
-    def root(key: str) -> str:
-        while groups.setdefault(key, key) != key:
-            key = groups[key]
-        return key
-
     known, salts = set(owners), {case.patient for case in earlier}
     first = {patient: key for key, patient in sorted(patients, reverse=True)}
     links = [(case.key, case.patient) for case in (*earlier, *new)]
@@ -208,8 +202,6 @@ def _merged(
         (key, salt) for patient, key in first.items() for salt in salts if digest_of(salt + patient) in known
     ]
     links += [(key, first[patient]) for key, patient in patients]
-    for link in links:
-        least, other = sorted(map(root, link))
-        groups[other] = least
-    merged = [replace(case, patient=root(key)) for key, case in cases.items()]
-    return merged, sorted(known | {digest_of(root(key) + patient) for patient, key in first.items()})
+    group = linked_groups(links)
+    merged = [replace(case, patient=group[key]) for key, case in cases.items()]
+    return merged, sorted(known | {digest_of(group[key] + patient) for patient, key in first.items()})
