@@ -23,12 +23,23 @@ class BoostedTrees:
     above: NDArray[np.int32]
     """The node that the other rows go to."""
 
+    def __post_init__(self) -> None:
+        # The kernel checks no index, and these may come from a model file.
+        count, tests = len(self.column), np.flatnonzero(self.column >= 0)
+        if not (
+            len(self.value) == len(self.above) == count
+            and ((self.roots >= 0) & (self.roots < count)).all()
+            and (self.column < self.features).all()
+            and ((self.above[tests] > tests) & (self.above[tests] < count)).all()
+        ):
+            raise RefusedError("these arrays do not describe trees")
+
     def logits(self, rows: ArrayLike) -> NDArray[np.float64]:
-        """Return (rows,) log odds for finite (rows, features)."""
-        rows = np.ascontiguousarray(rows, np.float32)
+        """Return (rows,) log odds for finite (rows, features), which are best in Fortran's order."""
+        rows = np.asfortranarray(rows, np.float32)
         if rows.shape[1:] != (self.features,):
             raise RefusedError(f"expected rows of {self.features} features, got an array of {rows.shape}")
-        return sum_leaves(rows, self.roots, self.column, self.value, self.above)
+        return sum_leaves(rows.T, self.roots, self.column, self.value, self.above)
 
 
 def boost_trees(

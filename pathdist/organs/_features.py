@@ -1,4 +1,4 @@
-"""Kernels that read features from a stack of smoothed channels.
+"""Kernels that smooth channels, and read features from a stack of them.
 
 A probe is 8 integers: a channel and a (z, y, x) offset, then the same for a second value to subtract,
 whose channel is -1 if there is none. Beyond the stack's edge, the edge continues.
@@ -71,3 +71,28 @@ def descend_probing(
         for point in range(len(points)):
             leaves[point, tree] = nodes[point]
     return leaves
+
+
+@kernel()
+def _blend(before: NDArray[np.int16], at: NDArray[np.int16], after: NDArray[np.int16], out: NDArray) -> None:
+    for i in range(len(out)):
+        out[i] = np.int16(before[i] + at[i] + at[i] + after[i] + 2) >> 2
+
+
+@kernel()
+def smooth(values: NDArray[np.int16], step: int) -> NDArray[np.int16]:
+    """Average each voxel with those ``step`` away, 1:2:1 along z, then y, then x. Edges continue."""
+    depth, rows, columns = values.shape
+    out, plane = np.empty(values.shape, np.int16), np.empty((rows, columns), np.int16)
+    line = np.empty(columns + 2 * step, np.int16)
+    middle, right = line[step : step + columns], line[2 * step :]
+    for z in range(depth):
+        below, above = max(z - step, 0), min(z + step, depth - 1)
+        for y in range(rows):
+            _blend(values[below, y], values[z, y], values[above, y], plane[y])
+        for y in range(rows):
+            _blend(plane[max(y - step, 0)], plane[y], plane[min(y + step, rows - 1)], middle)
+            for x in range(step):
+                line[x], line[step + columns + x] = middle[0], middle[columns - 1]
+            _blend(line, middle, right, out[z, y])
+    return out

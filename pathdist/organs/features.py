@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._features import read_probes
+from ._features import read_probes, smooth
 
 LEVELS = 5
 # How far the coarsest level reads from its centre.
@@ -34,21 +34,6 @@ def smooth_stack(channels: Sequence[NDArray[np.int16]], levels: int = LEVELS) ->
         for level in range(1, levels):
             scales[level] = smooth(scales[level - 1], 2 ** (level - 1))
     return stack.reshape(-1, *channels[0].shape)
-
-
-def smooth(values: NDArray[np.int16], step: int) -> NDArray[np.int16]:
-    """Average each voxel with those ``step`` away, 1:2:1 along every axis. Edges continue."""
-    for axis in np.flatnonzero(np.array(values.shape) > 1):
-        lines = values.swapaxes(0, axis)
-        sums = lines + lines
-        sums += 2
-        sums[step:] += lines[:-step]
-        sums[:step] += lines[0]
-        sums[:-step] += lines[step:]
-        sums[-step:] += lines[-1]
-        sums >>= 2
-        values = sums.swapaxes(0, axis)
-    return values
 
 
 def draw_probes(

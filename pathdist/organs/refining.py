@@ -15,7 +15,8 @@ from scipy import ndimage
 
 from pathdist.classifiers import BoostedTrees, boost_trees
 
-from .features import FULL_SCALE, draw_probes, image_channels, measure, smooth, smooth_stack
+from ._features import smooth
+from .features import FULL_SCALE, draw_probes, image_channels, measure, smooth_stack
 from .planning import Plan
 from .sites import CONNECTED, Site
 
@@ -60,10 +61,10 @@ class Refiner:
         first, rest = (dataclasses.replace(self.trees, roots=roots) for roots in halves)
         for start in range(0, len(points), _VOXELS_AT_ONCE):
             some = slice(start, start + _VOXELS_AT_ONCE)
-            rows = _rows(stack, self.probes, points[some], places[some])
-            logits = first.logits(rows)
+            columns = _columns(stack, self.probes, points[some], places[some])
+            logits = first.logits(columns.T)
             unsure = np.abs(logits) < _SURE_LOGIT
-            logits[unsure] += rest.logits(rows[unsure])
+            logits[unsure] += rest.logits(columns.compress(unsure, axis=1).T)
             probability[tuple(points[some].T)] = 0.5 + 0.5 * np.tanh(logits / 2)
         return probability
 
@@ -86,7 +87,7 @@ def fit_refiner(
             assert site.truth is not None
             stack, points, places = _surroundings(site)
             drawn = np.sort(rng.permutation(len(points))[: int(np.ceil(share))])
-            rows.append(_rows(stack, probes, points[drawn], places[drawn]))
+            rows.append(_columns(stack, probes, points[drawn], places[drawn]).T)
             truths.append(site.truth[tuple(points[drawn].T)])
     inside = sum(truth.sum() for truth in truths)
     if min(inside, sum(map(len, truths)) - inside) < _FEWEST_VOXELS:
@@ -142,7 +143,7 @@ def _draw_probes(plan: Plan, rng: np.random.Generator) -> NDArray[np.int32]:
 def _surroundings(site: Site) -> tuple[NDArray[np.int16], NDArray[np.intp], NDArray[np.float32]]:
     """Return the smoothed channels, the (voxels, 3) voxels to redraw, and their places in the organ."""
     colours = image_channels(site.image)
-    grey, own = colours[0].astype(np.float32), site.own.astype(np.int16) * 32
+    grey, own = colours[0].astype(np.float32), site.own.astype(np.int16, order="C") * 32
     low, usual, high = np.percentile(grey[site.own > 0.6 * site.own.max()], [16, 50, 84]).astype(np.float32)
     scores = (grey - usual) / max((high - low) / 2, 64)
     slopes = [np.gradient(grey, axis=axis) for axis in range(3) if grey.shape[axis] > 1]
@@ -178,8 +179,8 @@ def _appearance(site: Site, own: NDArray[np.int16]) -> NDArray[np.float32]:
     return (inside / (inside + outside)).astype(np.float32)[kinds]
 
 
-def _rows(stack: NDArray[np.int16], probes: NDArray[np.int32], points: NDArray, places: NDArray) -> NDArray:
-    rows = np.empty((len(points), len(probes) + places.shape[1]), np.float32)
-    rows[:, : len(probes)] = measure(stack, probes, points).T
-    rows[:, len(probes) :] = places
-    return rows
+def _columns(
+    stack: NDArray[np.int16], probes: NDArray[np.int32], points: NDArray, places: NDArray
+) -> NDArray:
+    """Return what the trees see, as (features, voxels)."""
+    return np.vstack([measure(stack, probes, points), places.T], dtype=np.float32)

@@ -2,7 +2,7 @@ import lightgbm
 import numpy as np
 import pytest
 
-from pathdist.classifiers import boost_trees
+from pathdist.classifiers import BoostedTrees, boost_trees
 from pathdist.errors import RefusedError
 
 
@@ -16,3 +16,17 @@ def test_arrays_predict_as_lightgbm_does():
     np.testing.assert_allclose(trees.logits(rows), reference, atol=1e-9)
     with pytest.raises(RefusedError, match="5 features"):
         trees.logits(rows[:, :4])
+
+
+@pytest.mark.parametrize(
+    "fault", [{"roots": [3]}, {"column": [2, -1, -1]}, {"above": [3, -1, -1]}, {"above": [0, -1, -1]}]
+)
+def test_arrays_that_lead_outside_the_trees_or_in_a_circle_are_refused(fault):
+    sound = {"roots": [0], "column": [1, -1, -1], "value": [0.5, -1.0, 1.0], "above": [2, -1, -1]}
+
+    def trees(arrays):
+        return BoostedTrees(2, **{name: np.array(values) for name, values in arrays.items()})
+
+    assert trees(sound).logits([[9, 0.5], [0, 0.6]]).tolist() == [-1, 1]
+    with pytest.raises(RefusedError, match="do not describe trees"):
+        trees(sound | fault)
