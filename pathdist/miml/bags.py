@@ -15,6 +15,8 @@ Floats = NDArray[np.floating]
 Rows = NDArray[np.intp]
 
 CHUNK_INSTANCES = 4096
+# reduceat walks down each column, which is slow for bags of this many values or more.
+QUICKER_BAG_BY_BAG = 1000
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,9 @@ class Bags:
 
     def reduce(self, operation: np.ufunc, values: Floats) -> Floats:
         """Reduce (instances, ...) values to (bags, ...)."""
-        if len(self) == 1:  # several times as fast
-            return operation.reduce(values, axis=0, keepdims=True)
-        return operation.reduceat(values, self.starts[:-1], axis=0)
+        if values.size < QUICKER_BAG_BY_BAG * (len(self) - 1):
+            return operation.reduceat(values, self.starts[:-1], axis=0)
+        return np.array([operation.reduce(values[start:stop]) for start, stop in pairwise(self.starts)])
 
     def means(self, values: Floats) -> Floats:
         sums = self.reduce(np.add, values)

@@ -15,7 +15,7 @@ from pathdist_jobs.runner.stage import Stage
 from pathdist_storage.schema import Record, Variable
 from pathdist_storage.store import Result, Shared, load_all
 
-LEARNER_VERSION = 4
+LEARNER_VERSION = 5
 REPLICATES_AT_ONCE = 128
 SECONDS = Variable((), "float64", "processor time that it took", "seconds")
 
