@@ -173,4 +173,4 @@ def test_an_outline_runs_along_pixel_edges():
     mask = np.zeros((9, 12), bool)
     assert outline(mask) == ""
     mask[2:6, 3:12] = True
-    assert outline(mask) == "M3 2 3 6 12 6 12 2Z"
+    assert outline(mask) == "M12 2 12 6 3 6 3 2Z"

@@ -22,7 +22,7 @@ def write_geojson(case: Annotated, *, terms: Sequence[str]) -> Record:
     return {"file": regions_geojson(parts, terms, orientation=orientation)}
 
 
-GEOJSON = export_stage("biopsy-geojson", 1, write_geojson, batch=128)
+GEOJSON = export_stage("biopsy-geojson", 2, write_geojson, batch=128)
 
 
 def geojson_files(

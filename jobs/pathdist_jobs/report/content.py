@@ -71,16 +71,10 @@ def outline(mask: NDArray[np.bool_]) -> str:
     """Return the path round a (rows, columns) mask, holes included."""
     import cv2
 
-    left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
-    # OpenCV traces pixel centres. On a lattice of half pixels it traces edges, which neighbours then share.
-    halves = np.zeros((2 * height + 1, 2 * width + 1), np.uint8)
-    halves[1::2, 1::2] = mask[top : top + height, left : left + width]
-    filled = cv2.dilate(halves, np.ones((3, 3), np.uint8))
-    contours, _ = cv2.findContours(filled, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    polygons = (
-        (cv2.approxPolyDP(contour, 1.5, closed=True) // 2 + (left, top)).ravel() for contour in contours
-    )
-    return "".join(f"M{' '.join(map(str, polygon.tolist()))}Z" for polygon in polygons)
+    from pathdist_storage.outlines import outlines
+
+    polygons = (cv2.approxPolyDP(ring, 0.75, closed=True) for rings in outlines(mask) for ring in rings)
+    return "".join(f"M{' '.join(map(str, polygon.ravel().tolist()))}Z" for polygon in polygons)
 
 
 def circle(x: float, y: float, radius: float) -> str:

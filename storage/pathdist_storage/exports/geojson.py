@@ -2,19 +2,18 @@
 
 import colorsys
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from pathdist_storage.images import as_displayed
+from pathdist_storage.outlines import outlines
 
 _UNDO_ORIENTATION = {6: 8, 8: 6}  # the other six undo themselves
 _GOLDEN_ANGLE = 0.381966
-_STEPS = ((1, 0), (0, 1), (-1, 0), (0, -1))
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def regions_geojson(parts: Iterable[Regions], terms: Sequence[str], *, orientati
         scale = np.array([width / label_map.shape[1], height / label_map.shape[0]])
         for region in np.flatnonzero(~np.isnan(part.probabilities).all(axis=1)):
             polygons = [
-                [np.round(ring * scale + (left, top), 2).tolist() for ring in rings]
+                [(np.vstack([ring, ring[:1]]) * scale + (left, top)).round(2).tolist() for ring in rings]
                 for rings in outlines(label_map == region)
             ]
             if polygons:
@@ -63,43 +62,6 @@ def regions_geojson(parts: Iterable[Regions], terms: Sequence[str], *, orientati
     frame = {"units": "pixels", "origin": "top left of the image as stored", "exif_orientation": orientation}
     collection = {"type": "FeatureCollection", "frame": frame, "features": features}
     return json.dumps(collection, ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode()
-
-
-def outlines(mask: NDArray[np.bool_]) -> Iterator[list[NDArray[np.int64]]]:
-    """Yield each 4-connected piece as closed rings of (x, y) pixel corners: its outside, then its holes.
-
-    OpenCV's contours pass through pixel centres, which would leave a gap between neighbouring regions.
-    """
-    count, pieces = cv2.connectedComponents(np.pad(mask, 1).view(np.uint8), connectivity=4)
-    for piece in range(1, count):
-        inside = pieces == piece
-        centre = inside[1:-1, 1:-1]
-        sides = (inside[:-2, 1:-1], inside[1:-1, 2:], inside[2:, 1:-1], inside[1:-1, :-2])
-        # Edges run clockwise round the piece; each is its first corner and its direction.
-        edges = dict.fromkeys(
-            (x + dx, y + dy, direction)
-            for direction, (side, (dx, dy)) in enumerate(
-                zip(sides, ((0, 0), (1, 0), (1, 1), (0, 1)), strict=True)
-            )
-            for y, x in np.argwhere(centre & ~side).tolist()
-        )
-        yield list(_rings(edges))
-
-
-def _rings(edges: dict[tuple[int, int, int], None]) -> Iterator[NDArray[np.int64]]:
-    """Turning left first keeps apart a hole and an outside that meet at a corner, so every ring is simple."""
-    walked = set()
-    for edge in edges:
-        corners = []
-        while edge not in walked:
-            walked.add(edge)
-            x, y, direction = edge
-            x, y = x + _STEPS[direction][0], y + _STEPS[direction][1]
-            edge = next(onward for turn in (3, 0, 1) if (onward := (x, y, (direction + turn) % 4)) in edges)
-            if edge[2] != direction:
-                corners.append((x, y))
-        if corners:
-            yield np.array([*corners, corners[0]])
 
 
 def _properties(
