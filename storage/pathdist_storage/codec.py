@@ -74,13 +74,23 @@ def to_bytes(value: Any) -> bytes:
     return file.getvalue()
 
 
-def from_bytes(data: bytes) -> Any:
+def from_bytes(data: bytes | memoryview) -> Any:
     """Undo `to_bytes`."""
-    file = io.BytesIO(data)
-    arrays = []
-    while file.tell() < len(data):
-        arrays.append(np.load(file, allow_pickle=False))
+    records, arrays = _Unread(memoryview(data)), []
+    while records.rest:
+        arrays.append(np.lib.format.read_array(records, allow_pickle=False))  # type: ignore[arg-type]
     return decode(json.loads(arrays[0].tobytes()), arrays[1:])
+
+
+@dataclasses.dataclass
+class _Unread:
+    """A file to read from. BytesIO would copy the whole, which can be a training set."""
+
+    rest: memoryview
+
+    def read(self, size: int) -> bytes:
+        taken, self.rest = self.rest[:size], self.rest[size:]
+        return taken.tobytes()
 
 
 def _public_name(kind: type) -> str:

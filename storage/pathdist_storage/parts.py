@@ -50,12 +50,13 @@ def build_part(schema: Schema, units: Sequence[Packed]) -> bytes:
     )
     for name, variable in schema.items():
         pieces = [arrays[name].ravel() for _, arrays in units if arrays]
-        values = np.concatenate([np.empty(0, variable.stored_dtype), *pieces])
+        pieces = pieces or [np.empty(0, variable.stored_dtype)]
+        values = np.concatenate(pieces) if pieces[1:] else pieces[0]  # a lone one can be a training set
         write_array(group, name, values, dimension_names=[f"{name}_value"], attributes=variable.attributes)
     zipped = io.BytesIO()
     with zipfile.ZipFile(zipped, "w") as archive:
         for name in sorted(files):
-            archive.writestr(zipfile.ZipInfo(name), files[name].to_bytes())
+            archive.writestr(zipfile.ZipInfo(name), files.pop(name).as_numpy_array().data)
     return zipped.getvalue()
 
 

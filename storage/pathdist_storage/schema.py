@@ -60,7 +60,7 @@ class Variable:
         """Undo `pack`. A value without dimensions comes back as a Python scalar."""
         match self.dtype:
             case "object":
-                return codec.from_bytes(array.tobytes())
+                return codec.from_bytes(array.data)
             case "str":
                 return array.tobytes().decode()
             case "bytes":
