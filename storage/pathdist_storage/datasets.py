@@ -3,19 +3,23 @@
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 
 from pathdist_storage.parts import COMPRESSOR
 from pathdist_storage.schema import Schema
 
+if TYPE_CHECKING:
+    import xarray as xr
+
 CHUNK_VALUES = 2**20
 
 
-def declared_dataset(schema: Schema, values: Mapping[str, Any], **coordinates: Any) -> xr.Dataset:
+def declared_dataset(schema: Schema, values: Mapping[str, Any], **coordinates: Any) -> "xr.Dataset":
     """Return the Dataset of ``values``, each checked against its declaration in ``schema``."""
+    import xarray as xr
+
     variables = {
         name: (schema[name].dims, schema[name].checked(name, value), schema[name].attributes)
         for name, value in values.items()
@@ -23,8 +27,10 @@ def declared_dataset(schema: Schema, values: Mapping[str, Any], **coordinates: A
     return xr.Dataset(variables, coordinates)
 
 
-def zarr_files(dataset: xr.Dataset) -> dict[str, bytes]:
+def zarr_files(dataset: "xr.Dataset") -> dict[str, bytes]:
     """Return the files of a Zarr group that plain ``xarray.open_zarr`` reads, by relative path."""
+    import xarray as xr
+
     dataset = dataset.drop_encoding()
     encoding: dict[Any, Any] = {}
     for name, variable in dataset.variables.items():
@@ -49,6 +55,8 @@ def zarr_files(dataset: xr.Dataset) -> dict[str, bytes]:
     return {name: buffer.to_bytes() for name, buffer in buffers.items()}
 
 
-def read_dataset(path: Path) -> xr.Dataset:
+def read_dataset(path: Path) -> "xr.Dataset":
+    import xarray as xr
+
     with xr.open_zarr(path, chunks=None) as dataset:
         return dataset.load()

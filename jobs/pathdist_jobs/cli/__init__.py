@@ -26,6 +26,8 @@ def pathdist() -> None:
 def main() -> None:
     from pathdist_jobs.cli import demo, store
 
+    # xarray would spend a third of a second importing this, only to find that no array here is Dask's.
+    sys.modules["dask.array"] = None  # type: ignore[assignment]
     for task in tasks():
         pathdist.add_command(importlib.import_module(f"pathdist_jobs.{task}.commands").commands)
     pathdist.add_command(demo.demo)

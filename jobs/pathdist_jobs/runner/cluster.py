@@ -39,15 +39,15 @@ class Cluster(contextlib.ExitStack):
     def client(self) -> "Client":
         return self._client or self.staffed_for(1)
 
-    def staffed_for(self, tasks: int) -> "Client":
-        """Return the client, with as many local workers as these tasks can use: each costs a start-up."""
+    def staffed_for(self, units: int) -> "Client":
+        """Return the client, with no more local workers than there are units: each costs a start-up."""
         if self._client is None:
             self.enter_context(_quiet_client())
             if self.is_local:
                 self._local = self.enter_context(local_workers(self.threads))
             self._client = self._local.client if self._local else self._connect()
         if self._local:
-            self._local.keep_at_least(min(tasks, self.threads))
+            self._local.keep_at_least(min(units, self.threads))
         return self._client
 
     @property

@@ -1,6 +1,7 @@
 """Feeding batches to the cluster, a bounded number at a time."""
 
 import dataclasses
+import importlib
 import math
 import pickle
 import queue
@@ -29,8 +30,7 @@ def dispatch(work: Batch, cluster: Cluster, *, patience_s: float) -> Generator[R
     from distributed import KilledWorker
 
     threads = cluster.threads
-    tasks = math.ceil(len(work.units) / _batch_size(1, work.stage.batch, threads))
-    client = cluster.staffed_for(tasks)
+    client = cluster.staffed_for(len(work.units))
     running: dict[Future, tuple[Batch, int]] = {}
     finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
 
@@ -51,8 +51,9 @@ def dispatch(work: Batch, cluster: Cluster, *, patience_s: float) -> Generator[R
                 size = _batch_size(len(work.units) - start, work.stage.batch, threads)
                 submit(dataclasses.replace(work, units=work.units[start : start + size]))
                 start += size
+            importlib.import_module("xarray")  # the results will need it, and the driver is idle now
             if time.monotonic() > polled_at + POLL_S:
-                cluster.staffed_for(tasks)
+                cluster.staffed_for(len(work.units))
                 live, polled_at = cluster.live_threads(), time.monotonic()
                 threads, staffed_at = (live, polled_at) if live else (threads, staffed_at)
                 if polled_at > staffed_at + patience_s:

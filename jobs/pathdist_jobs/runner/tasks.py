@@ -17,6 +17,7 @@ from pathdist_storage.sources import UnavailableError
 from pathdist_storage.tombstones import Tombstones
 
 COMMIT_EVERY_S = 30
+TIMER_SHARED_S = 0.1
 
 
 def run_task(pickled: bytes) -> Receipt:
@@ -42,24 +43,27 @@ def run_task(pickled: bytes) -> Receipt:
 
 def run_batch(batch: Batch, *, watched: bool, announce: Callable[[str], object] = str) -> Receipt:
     """Compute and commit every unit. One that raises is recorded with its reason, and the rest go on."""
-    receipt = Receipt()
-    waiting: list[Packed] = []
-    committed_at = time.monotonic()
+    receipt, remaining = Receipt(), iter(batch.units)
+
+    def next_part() -> list[Packed]:
+        units, size, commit_at = [], 0, time.monotonic() + COMMIT_EVERY_S
+        with _watchdog(batch.limit_s) if watched else contextlib.nullcontext(lambda: None) as reset:
+            for unit in remaining:
+                announce(unit.digest)
+                reset()
+                if packed := _compute(batch, unit, receipt):
+                    units.append(packed)
+                    size += packed_bytes(packed)
+                announce("")
+                if units and (size > MAX_PART_BYTES or time.monotonic() > commit_at):
+                    break
+        return units
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # libraries quote header values, such as names, in their warnings
-        for unit in batch.units:
-            announce(unit.digest)
-            with _watchdog(batch.limit_s) if watched else contextlib.nullcontext():
-                packed = _compute(batch, unit, receipt)
-            announce("")
-            waiting += [packed] if packed else []
-            full = sum(map(packed_bytes, waiting)) > MAX_PART_BYTES
-            if waiting and (
-                full or unit is batch.units[-1] or time.monotonic() > committed_at + COMMIT_EVERY_S
-            ):
-                part = _commit(batch, waiting)
-                receipt.outcomes += [(entry, part) for entry, _ in waiting]
-                waiting, committed_at = [], time.monotonic()
+        while units := next_part():
+            part = _commit(batch, units)
+            receipt.outcomes += [(entry, part) for entry, _ in units]
     return receipt
 
 
@@ -95,11 +99,21 @@ def _commit(batch: Batch, units: list[Packed]) -> str:
 
 
 @contextlib.contextmanager
-def _watchdog(limit_s: float) -> Iterator[None]:
-    """Turn a hang into the death of this process. It needs no GIL, so a stuck decoder cannot stop it."""
+def _watchdog(limit_s: float) -> Iterator[Callable[[], None]]:
+    """Turn a hang into the death of this process. It needs no GIL, so a stuck decoder cannot stop it.
+
+    Gives the function that starts the limit afresh. That starts a thread, so quick units share one timer.
+    """
+    shared_until = 0.0
+
+    def reset() -> None:
+        nonlocal shared_until
+        if time.monotonic() > shared_until:
+            shared_until = time.monotonic() + TIMER_SHARED_S
+            faulthandler.dump_traceback_later(limit_s + TIMER_SHARED_S, exit=True, file=nowhere)
+
     with open(os.devnull, "w") as nowhere:  # noqa: PTH123
-        faulthandler.dump_traceback_later(limit_s, exit=True, file=nowhere)
         try:
-            yield
+            yield reset
         finally:
             faulthandler.cancel_dump_traceback_later()
