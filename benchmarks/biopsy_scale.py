@@ -10,7 +10,7 @@ from benchmarks.common import arguments, print_table, scratch
 from pathdist.biopsy import BiopsySettings, make_estimator
 from pathdist.miml import Bags
 from pathdist_jobs.biopsy.cohort import fit_on_cluster
-from pathdist_jobs.biopsy.stages import Fit
+from pathdist_jobs.biopsy.learning import Fit
 from pathdist_jobs.options import RunOptions
 from pathdist_jobs.run import Run
 from pathdist_jobs.runner.cluster import Cluster

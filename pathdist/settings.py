@@ -29,6 +29,11 @@ class Settings(BaseModel):
             ]
             raise RefusedError("\n".join(problems)) from None
 
+    @classmethod
+    def of_estimator(cls, estimator: object) -> Self:
+        """Check the parameters of an estimator that has these settings as its keywords."""
+        return cls.checked({name: getattr(estimator, name) for name in cls.model_fields})
+
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """Return a copy with ``changes``, whose keys are dotted (``regions.min_pixels``) or nested."""
         values = self.model_dump()

@@ -8,20 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
-from pathdist.errors import RefusedError
 from pathdist_jobs.options import RunOptions
 from pathdist_jobs.progress import progress_bar
 from pathdist_jobs.runner.runner import Runner
 from pathdist_storage import ledger
 from pathdist_storage.manifest import Case, Manifest
-from pathdist_storage.models import Model
 from pathdist_storage.sources import Source, UnavailableError, hash_files, identify
 from pathdist_storage.tombstones import patient_digest
 
 FILES_PER_TASK = 32
 HASHING_THREADS = 8
 HASHED_ON_CLUSTER_FROM = 1000
-PATIENTS_NAMED = 5
 
 
 def with_sources(
@@ -84,21 +81,6 @@ def linked_groups(links: Iterable[tuple[str, str]]) -> dict[str, str]:
         least, other = sorted(map(root, link))
         parent[other] = least
     return {name: root(name) for name in parent}
-
-
-def refuse_training_patients(model: Model, cases: Sequence[Case]) -> None:
-    """Refuse to score a model on a patient, or an image under another name, that it was trained on."""
-    seen = dict.fromkeys(
-        case.patient
-        for case in cases
-        if model.was_trained_on(patient_digest(case.patient)) or model.was_trained_on(case.source.digest)
-    )
-    if seen:
-        named = ", ".join(map(repr, list(seen)[:PATIENTS_NAMED])) + ", ..." * (len(seen) > PATIENTS_NAMED)
-        raise RefusedError(
-            f"{model.path} was trained on {len(seen)} of these patients or their images ({named}), so its "
-            "score would flatter it. Leave them out, or evaluate without --model to cross-validate."
-        )
 
 
 def _hash_all(files: list[str], runner: Runner, options: RunOptions) -> Iterator[str | UnavailableError]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pathdist.errors import RunFailedError
 from pathdist_jobs.report.content import Picture, Section
 from pathdist_storage.digests import digest_of
 from pathdist_storage.manifest import Case
@@ -71,7 +72,7 @@ class Outputs:
     """
 
     dataset: "xr.Dataset | None" = None
-    sheets: Mapping[str, Sheet] = field(default_factory=dict)
+    sheets: dict[str, Sheet] = field(default_factory=dict)
     files: Iterable[CaseFile] = ()
     sections: Sequence[Section] = ()
     pictures: Callable[[int], Sequence[Picture]] | None = None
@@ -92,3 +93,8 @@ def reasons_listed(answers: Sequence[Answer]) -> str:
     lines = [f"  {a.case.image}: {a.reason}" for a in answers if a.status not in ANSWERED]
     more = [f"  and {len(lines) - REASONS_NAMED} more"] * (len(lines) > REASONS_NAMED)
     return "\n".join(lines[:REASONS_NAMED] + more)
+
+
+def too_few_cases(problem: str, cases: Sequence[Case], results: Sequence[Result]) -> RunFailedError:
+    """Return the error for a cohort that cannot be used, with why its cases dropped out."""
+    return RunFailedError(f"{problem}\n{reasons_listed(list(map(Answer, cases, results)))}".strip())

@@ -13,6 +13,7 @@ import xarray as xr
 
 from pathdist.errors import RefusedError
 from pathdist_jobs import changes
+from pathdist_jobs.options import RunOptions
 from pathdist_jobs.report import page
 from pathdist_storage import erasure, ledger, locations
 from pathdist_storage.datasets import read_dataset, zarr_files
@@ -31,7 +32,7 @@ def forget(
     manifest: StrPath,
     patient: str,
     *,
-    store: StrPath = "pathdist-store",
+    store: StrPath = RunOptions.store,
     out: Sequence[StrPath] = (),
     model: Sequence[StrPath] = (),
     columns: dict[str, str] | None = None,

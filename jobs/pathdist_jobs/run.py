@@ -3,6 +3,7 @@
 import datetime
 import functools
 import inspect
+import itertools
 import logging
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -128,7 +129,25 @@ class Run:
 
     def map(self, stage: Stage, items: Iterable[Any], /, **common: Any) -> list[Result]:
         """Run a stage on the cluster, for the items that the store lacks: see `Runner.map`."""
-        return self._runner().map(stage, items, **common)
+        listed = list(items)
+        return self._runner().map(stage, listed, **common) if listed else []
+
+    def map_groups(
+        self, stage: Stage, groups: Iterable[Iterable[Any]], /, **common: Any
+    ) -> list[list[Result]]:
+        """`map` over all the groups' items at once, so that a cluster stays busy, and group the results."""
+        items = [list(group) for group in groups]
+        results = iter(self.map(stage, itertools.chain.from_iterable(items), **common))
+        return [list(itertools.islice(results, len(group))) for group in items]
+
+    def map_whole(
+        self, stage: Stage, groups: Iterable[Iterable[Any]], /, **common: Any
+    ) -> list[list[Result]]:
+        """`map_groups` for the pieces of a model or a figure, which would mislead if one were left out."""
+        results = self.map_groups(stage, groups, **common)
+        if failed := next((result for group in results for result in group if not result.ok), None):
+            raise RunFailedError(f"the stage {stage.name} failed: {failed.reason}")
+        return results
 
     def share(self, value: Any, *, made_from: Iterable[Result | str] | None = None) -> Shared:
         """Pass a large value to tasks.

@@ -2,7 +2,7 @@
 
 import re
 
-from .vocabulary import HAN
+from pathdist.biopsy.vocabulary import HAN
 
 _SEEN = (
     "seen|identified|present|observed|noted|found|detected|evident|apparent|appreciated|visible|demonstrated|"

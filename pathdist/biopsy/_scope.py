@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
-from . import _cues as cues
+from pathdist.biopsy import _cues as cues
 
 Span = tuple[int, int]
 Reach = bool | None  # None where the sentence can be read both ways

@@ -2,7 +2,7 @@
 
 import re
 
-from .vocabulary import HAN, Term, Vocabulary
+from pathdist.biopsy.vocabulary import HAN, Term, Vocabulary
 
 # What may stand between a structure and what is said of it: "granular layer [is not clearly] thickened".
 _LINK = (

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
-from ._scope import Mention, Reading, read
-from .skin_terms import SKIN_VOCABULARY
-from .vocabulary import HAN, Index, Matcher, Vocabulary, fold
+from pathdist.biopsy._scope import Mention, Reading, read
+from pathdist.biopsy.skin_terms import SKIN_VOCABULARY
+from pathdist.biopsy.vocabulary import HAN, Index, Matcher, Vocabulary, fold
 
 Status = Literal["present", "negated", "uncertain"]
 

@@ -1,6 +1,6 @@
 """What the three kernel classifiers share as scikit-learn estimators."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,9 +12,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pathdist.classifiers.expansion import Floats, KernelExpansion
 from pathdist.errors import RefusedError
-from pathdist.settings import Settings
-
-Group = TypeVar("Group", bound=Settings)
 
 
 class KernelClassifier(ClassifierMixin, BaseEstimator):
@@ -40,9 +37,6 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
-
-    def _settings(self, group: type[Group]) -> Group:
-        return group.checked({name: getattr(self, name) for name in group.model_fields})
 
     def _begin(self, X: ArrayLike, y: Any, gamma: float | str, classes: Any = None) -> tuple[Floats, NDArray]:
         """Check the first rows and labels, and set ``classes_`` and ``gamma_``."""

@@ -60,7 +60,7 @@ class ARVM(BayesianClassifier):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit, and keep the objective after each round in ``objectives_``."""
-        settings = self._settings(ArvmSettings)
+        settings = ArvmSettings.of_estimator(self)
         rows, labels = self._begin(X, y, settings.gamma)
         log_rows = math.log(len(rows))
         sparsity = {"none": 0, "aic": 1, "bic": log_rows / 2, "ric": log_rows}[settings.sparsity]

@@ -40,7 +40,7 @@ class RVM(BayesianClassifier):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        settings = self._settings(RvmSettings)
+        settings = RvmSettings.of_estimator(self)
         rows, labels = self._begin(X, y, settings.gamma)
         degree = degree_of(settings.kernel)
         centres = rows[np.random.default_rng(self.random_state).permutation(len(rows))[: settings.candidates]]

@@ -90,7 +90,7 @@ class IncrementalSVM(KernelClassifier):
         return KernelExpansion(self.rows_[support], degrees, gammas, self.signed_[support], bias)
 
     def _start(self, X: ArrayLike, y: ArrayLike, classes: Any, groups: ArrayLike | None) -> Self:
-        settings = self._settings(SvmSettings)
+        settings = SvmSettings.of_estimator(self)
         rows, labels = self._begin(X, y, settings.gamma, classes)
         self.degree_, self.penalty_, self.intercept_ = degree_of(settings.kernel), settings.C, 0.0
         self.rows_, self.groups_ = rows[:0], np.empty(0, np.int64)

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist.errors import RefusedError
-
-from ._distances import count_equal
+from pathdist.organs._distances import count_equal
 
 Distance = str | Callable[[Any, Any], float]
 

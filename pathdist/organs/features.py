@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._features import read_probes, smooth
+from pathdist.organs._features import read_probes, smooth
 
 LEVELS = 5
 # How far the coarsest level reads from its centre.

@@ -8,10 +8,9 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pathdist.errors import RefusedError
-
-from .distances import Distance
-from .settings import ForestSettings
-from .trees import grow_tree, join_trees, tree_data
+from pathdist.organs.distances import Distance
+from pathdist.organs.settings import ForestSettings
+from pathdist.organs.trees import grow_tree, join_trees, tree_data
 
 _DEFAULT = ForestSettings()
 
@@ -62,7 +61,7 @@ class NeighbourhoodForest(RegressorMixin, BaseEstimator):
         ``distance`` is "absolute", "euclidean", "squared", "hamming" (the places that differ), "dice"
         (1 - Dice of the labels other than 0), or a symmetric function of two rows of ``y``.
         """
-        settings = ForestSettings.checked({name: getattr(self, name) for name in ForestSettings.model_fields})
+        settings = ForestSettings.of_estimator(self)
         rows, targets = validate_data(self, X, dtype=np.float32), np.array(y)
         if targets.shape[:1] != (len(rows),):
             raise RefusedError(f"X has {len(rows)} rows, but y has shape {targets.shape}")

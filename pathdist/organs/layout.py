@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from .geometry import Grid, origin
+from pathdist.organs.geometry import Grid, origin
 
 # Few scans cannot show how much anatomy varies, so this many imagined ones are added, which spread by
 # this share of an organ's extent and this much in log size.

@@ -10,9 +10,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from .features import image_channels, measure, smooth_stack
-from .geometry import Scan, origin, widened
-from .planning import BODY_GREY, Plan, Truth
+from pathdist.organs.features import image_channels, measure, smooth_stack
+from pathdist.organs.geometry import Scan, origin, widened
+from pathdist.organs.planning import BODY_GREY, Plan, Truth
 
 _INSIDE, _NEAR = 0.25, 0.5
 

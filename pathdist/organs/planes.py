@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from .geometry import Grid
-from .layout import Organs
+from pathdist.organs.geometry import Grid
+from pathdist.organs.layout import Organs
 
 # The (z, y, x) axes through, down and across each picture: the patient's right is on its left.
 PLANES = {"axial": (0, 1, 2), "coronal": (1, 0, 2), "sagittal": (2, 0, 1)}

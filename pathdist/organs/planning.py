@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from pathdist.errors import CaseError, RefusedError, SkippedCase
-
-from .features import draw_probes
-from .geometry import Grid, Scan, paint, resample, widened, working_grid
-from .layout import Layout, Organs, describe, fit_layout, mean_index
-from .settings import OrgansSettings
+from pathdist.organs.features import draw_probes
+from pathdist.organs.geometry import Grid, Scan, paint, resample, widened, working_grid
+from pathdist.organs.layout import Layout, Organs, describe, fit_layout, mean_index
+from pathdist.organs.settings import OrgansSettings
 
 # Hounsfield units and the grey levels that they become: half of the range is spent on soft tissue.
 _HOUNSFIELD, _GREY = (-1024, -200, 200, 1500), (0, 51, 179, 255)

@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from pathdist.classifiers import BoostedTrees, boost_trees
-
-from ._features import smooth
-from .features import FULL_SCALE, draw_probes, image_channels, measure, smooth_stack
-from .planning import Plan
-from .sites import CONNECTED, Site
+from pathdist.organs._features import smooth
+from pathdist.organs.features import FULL_SCALE, draw_probes, image_channels, measure, smooth_stack
+from pathdist.organs.planning import Plan
+from pathdist.organs.sites import CONNECTED, Site
 
 # After the image's own channels: its gradient, two windows on the organ's grey, the organ's share of each
 # grey or colour, and the votes. Each has a weight in the draw of the random features.

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .geometry import Grid, Scan, paint
-from .layout import Organs, describe
-from .planning import kind_of
-from .refining import Refiner, redraw
-from .sites import agreements, find_sites
-from .voting import PatchForest, Votes, vote
+from pathdist.organs.geometry import Grid, Scan, paint
+from pathdist.organs.layout import Organs, describe
+from pathdist.organs.planning import kind_of
+from pathdist.organs.refining import Refiner, redraw
+from pathdist.organs.sites import agreements, find_sites
+from pathdist.organs.voting import PatchForest, Votes, vote
 
 # An organ with less than this share of its usual agreement is something else that resembles it.
 _CREDIBLE = 0.35

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from .geometry import Box, Grid, clipped, origin, widened
-from .layout import Organs
-from .planning import Plan
-from .voting import Votes
+from pathdist.organs.geometry import Box, Grid, clipped, origin, widened
+from pathdist.organs.layout import Organs
+from pathdist.organs.planning import Plan
+from pathdist.organs.voting import Votes
 
 CONNECTED = np.ones((3, 3, 3), bool)
 # Shares of 255: what joins a component, and what a candidate must reach somewhere.

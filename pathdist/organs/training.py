@@ -11,16 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pathdist.evaluation import patient_folds
-
-from .geometry import Scan, working_grid
-from .patches import Patches, join_patches, sample_patches
-from .planning import Plan, Survey, Truth, make_plan, survey
-from .refining import Refiner, fit_refiner
-from .segmenter import Segmenter
-from .settings import OrgansSettings
-from .sites import Site, agreements, find_sites
-from .trees import TreeData, Trees, grow_tree, tree_data
-from .voting import PatchForest, patch_forest, vote
+from pathdist.organs.geometry import Scan, working_grid
+from pathdist.organs.patches import Patches, join_patches, sample_patches
+from pathdist.organs.planning import Plan, Survey, Truth, make_plan, survey
+from pathdist.organs.refining import Refiner, fit_refiner
+from pathdist.organs.segmenter import Segmenter
+from pathdist.organs.settings import OrgansSettings
+from pathdist.organs.sites import Site, agreements, find_sites
+from pathdist.organs.trees import TreeData, Trees, grow_tree, tree_data
+from pathdist.organs.voting import PatchForest, patch_forest, vote
 
 _FOLDS = 4
 # Robust standard deviations, and at least a share, below the rehearsals' median agreement.

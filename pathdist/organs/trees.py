@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _trees
-from .distances import Distance, Embedding, embed
-from .settings import ForestSettings
+from pathdist.organs import _trees
+from pathdist.organs.distances import Distance, Embedding, embed
+from pathdist.organs.settings import ForestSettings
 
 _QUANTILE_SAMPLES = 2048
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ._features import descend_probing
-from ._voting import best_matches, paste_labels
-from .features import SMOOTHING_REACH, image_channels, smooth_stack
-from .geometry import Box, clipped, origin, widened
-from .patches import Patches, shifts
-from .planning import BODY_GREY, Plan
-from .trees import Trees, join_trees
+from pathdist.organs._features import descend_probing
+from pathdist.organs._voting import best_matches, paste_labels
+from pathdist.organs.features import SMOOTHING_REACH, image_channels, smooth_stack
+from pathdist.organs.geometry import Box, clipped, origin, widened
+from pathdist.organs.patches import Patches, shifts
+from pathdist.organs.planning import BODY_GREY, Plan
+from pathdist.organs.trees import Trees, join_trees
 
 # A query votes for background, unmatched, if its leaves hold less organ than this share of a patch (or of
 # the smallest organ). Most queries are dropped after a few trees, by a limit that much lower.

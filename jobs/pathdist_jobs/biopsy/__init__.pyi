@@ -1,5 +1,5 @@
 from .annotation import annotate as annotate
 from .evaluation import evaluate as evaluate
 from .inputs import check as check
+from .labelling import labels as labels
 from .training import train as train
-from .truth import labels as labels

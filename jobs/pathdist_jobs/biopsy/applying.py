@@ -11,9 +11,8 @@ from pathdist import miml
 from pathdist.biopsy.settings import BiopsySettings
 from pathdist.errors import RefusedError
 from pathdist.evaluation.multilabel import THRESHOLD
-from pathdist_jobs.answers import Answer
 from pathdist_jobs.biopsy.describing import Described, Scale, describe_cases
-from pathdist_jobs.biopsy.stages import PREDICTIONS, SLIDE_PREDICTIONS
+from pathdist_jobs.biopsy.prediction import PREDICTIONS, SLIDE_PREDICTIONS
 from pathdist_jobs.configuration import several
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run
@@ -91,24 +90,24 @@ def apply_model(
             f"The model does not know the microns per pixel of its training images, so slides are cut at "
             f"{used.mpp:g}. If that is not their scale, give it with --model-mpp."
         )
-    results = run.map(PREDICTIONS, [piece for case in described for piece in case.pieces], model=shared)
-    predicted = iter(zip(results, load_all(results), strict=True))
+    predicted = run.map_groups(PREDICTIONS, [case.pieces for case in described], model=shared)
+    records = iter(load_all([result for own in predicted for result in own]))
     rows = [row for row, case in enumerate(described) if case.slide and case.pieces and about["slide_bags"]]
     samples = [described[row].sample(settings) for row in rows]
-    whole = dict(zip(rows, run.map(SLIDE_PREDICTIONS, samples, model=shared) if rows else (), strict=True))
+    whole = dict(zip(rows, run.map(SLIDE_PREDICTIONS, samples, model=shared), strict=True))
     return [
-        _gathered(case, [next(predicted) for _ in case.pieces], whole.get(row), settings.slides.top_share)
-        for row, case in enumerate(described)
+        _gathered(case, own, [next(records) for _ in own], whole.get(row), settings.slides.top_share)
+        for row, (case, own) in enumerate(zip(described, predicted, strict=True))
     ]
 
 
 def _gathered(
-    case: Described, predicted: list[tuple[Result, Record]], whole: Result | None, top_share: float
+    case: Described, predicted: list[Result], records: list[Record], whole: Result | None, top_share: float
 ) -> Annotated:
-    case = case.after([result for result, _ in predicted] + ([whole] if whole else []))
+    case = case.after(predicted + ([whole] if whole else []))
     if not case.result.ok:
         return Annotated(case)
-    record = {name: np.concatenate([each[name] for _, each in predicted]) for name in PREDICTIONS.variables}
+    record = {name: np.concatenate([each[name] for each in records]) for name in PREDICTIONS.variables}
     fields, novelties, tissue = record["probability"], record["novelty"], record["tissue"]
     probability, novelty = fields[0], novelties[0]
     if case.slide:
@@ -122,19 +121,3 @@ def _gathered(
         "field_probability": fields,
     }
     return Annotated(case, record | gathered)
-
-
-def answer_for(case: Case, result: Result, record: Record, terms: Sequence[str]) -> Answer:
-    if not record:
-        return Answer(case, result)
-    probability = record["probability"].tolist()
-    found = [term for term, value in zip(terms, probability, strict=True) if value > THRESHOLD]
-    novelty = record.get("novelty", 0)
-    return Answer(
-        case,
-        result,
-        flag=f"unlike the training images ({novelty:.1f} times the limit)" if novelty > 1 else "",
-        decisions={term: int(term in found) for term in terms},
-        found=found,
-        doubt=max(0, 1 - 5 * min(abs(value - THRESHOLD) for value in probability)),
-    )

@@ -12,9 +12,10 @@ from pathdist.biopsy import make_estimator, spelling_key
 from pathdist.biopsy.settings import BiopsySettings
 from pathdist.errors import RefusedError, RunFailedError
 from pathdist_jobs.admission import patient_groups
-from pathdist_jobs.answers import Answer, reasons_listed
+from pathdist_jobs.answers import too_few_cases
 from pathdist_jobs.biopsy.describing import Described, Scale, describe_cases
-from pathdist_jobs.biopsy.stages import ESTIMATORS, MEMBERS, Fit, bag_of, training_set
+from pathdist_jobs.biopsy.learning import ESTIMATORS, MEMBERS, Fit, training_set
+from pathdist_jobs.biopsy.prediction import bag_of
 from pathdist_jobs.biopsy.truth import NO_REPORT, Truth
 from pathdist_jobs.run import Run
 from pathdist_storage.encoders import Encoder
@@ -52,10 +53,7 @@ class Cohort:
             truth.targets(chosen, terms),
         )
         if groups.max(initial=0) < 1:
-            reasons = reasons_listed([Answer(*pair) for pair in zip(cases, results, strict=True)])
-            raise RunFailedError(
-                f"this needs usable, distinct images of at least 2 patients\n{reasons}".strip()
-            )
+            raise too_few_cases("this needs usable, distinct images of at least 2 patients", cases, results)
         order = np.lexsort((*targets.T, np.array([results[row].digest for row in usable]), groups))
         return cls(results, [usable[row] for row in order], list(terms), targets[order], groups[order])
 
@@ -127,11 +125,11 @@ def fit_all(
 
 def fit_on_cluster(run: Run, data: dict[str, Any], shared: Shared, fits: Sequence[Fit]) -> list[Result]:
     """Fit every member of every estimator as its own task, then combine each estimator's."""
-    plans = [fit.estimator.plan(training_set(data, fit.rows, fit.terms)) for fit in fits]
-    items = [(fit, spec) for fit, specs in zip(fits, plans, strict=True) for spec in specs]
-    members = iter(run.map(MEMBERS, items, cohort=shared))
-    grouped = [(fit, [next(members) for _ in specs]) for fit, specs in zip(fits, plans, strict=True)]
-    return run.map(ESTIMATORS, grouped, cohort=shared)
+    plans = (
+        [(fit, spec) for spec in fit.estimator.plan(training_set(data, fit.rows, fit.terms))] for fit in fits
+    )
+    members = run.map_whole(MEMBERS, plans, cohort=shared)
+    return run.map(ESTIMATORS, zip(fits, members, strict=True), cohort=shared)
 
 
 def _load_bags(cases: Sequence[Described], settings: BiopsySettings) -> tuple["miml.Bags", list[int]]:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pathdist.biopsy.settings import FIELDS_PER_BATCH, BiopsySettings
-from pathdist_jobs.biopsy import image_stages as stages
-from pathdist_jobs.biopsy.image_stages import Fields
+from pathdist_jobs.biopsy import stages
 from pathdist_jobs.biopsy.inputs import may_be_slide
-from pathdist_jobs.biopsy.stages import Piece
+from pathdist_jobs.biopsy.prediction import Piece
+from pathdist_jobs.biopsy.stages import Fields
 from pathdist_jobs.run import Run
 from pathdist_storage.encoders import Encoder
 from pathdist_storage.manifest import Case
@@ -106,7 +106,7 @@ def _with_pieces(case: Described, pieces: list[Piece]) -> Described:
 def _surveys(run: Run, cases: Sequence[Case]) -> dict[int, Result]:
     """Return the survey of each case that is a slide, or that failed as one, by its row."""
     rows = [row for row, case in enumerate(cases) if may_be_slide(case)]
-    results = run.map(stages.SURVEYS, [cases[row].source for row in rows]) if rows else []
+    results = run.map(stages.SURVEYS, [cases[row].source for row in rows])
     triples = zip(rows, results, load_all(results, "size"), strict=True)
     return {row: result for row, result, record in triples if not record or record["size"].any()}
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from pathdist.biopsy.settings import PRESETS, BiopsySettings
 from pathdist.errors import CaseError, RefusedError
-from pathdist_jobs.biopsy.image_stages import NO_MPP
+from pathdist_jobs.biopsy.stages import NO_MPP
+from pathdist_jobs.biopsy.truth import has_truth, read_truth
 from pathdist_jobs.checking import check_headers
 from pathdist_jobs.configuration import choose_settings, several
 from pathdist_jobs.options import StrPath
@@ -64,7 +65,6 @@ def check(
     run: Run, input: StrPath, out: StrPath | None = None, *, vocabulary: StrPath | None = None
 ) -> "xr.Dataset":
     """List what a run would refuse, and why, reading only the manifest and the images' headers."""
-    from pathdist_jobs.biopsy.truth import has_truth, read_truth
 
     def inspect(case: Case) -> None:
         location = case.files[0]

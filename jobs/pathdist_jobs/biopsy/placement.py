@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pathdist.biopsy import in_bag, spelling_key
 from pathdist.errors import RefusedError
 from pathdist_jobs.biopsy.describing import Described
-from pathdist_jobs.biopsy.image_stages import MASKS
+from pathdist_jobs.biopsy.stages import MASKS
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run
 from pathdist_storage.manifest import Case
@@ -57,7 +57,7 @@ class RegionTruth:
         rows = [row for row in rows if not described[row].slide]
         features = [described[row].pieces[0][0] for row in rows]
         items = [(cases[row].mask, result) for row, result in zip(rows, features, strict=True)]
-        results = run.map(MASKS, items, values=tuple(values.values())) if rows else []
+        results = run.map(MASKS, items, values=tuple(values.values()))
         described, present = list(described), {}
         records = zip(load_all(results), load_all(features, "tissue"), strict=True)
         for row, result, (mask, regions) in zip(rows, results, records, strict=True):

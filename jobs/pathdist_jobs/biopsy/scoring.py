@@ -9,26 +9,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist.biopsy.settings import BiopsySettings
-from pathdist.evaluation import TERM_METRICS, mean_defined, percentile_interval
+from pathdist.evaluation import TERM_METRICS, mean_defined
 from pathdist_jobs.answers import Outputs, Sheet
-from pathdist_jobs.biopsy.applying import Annotated, answer_for
+from pathdist_jobs.biopsy.applying import Annotated
 from pathdist_jobs.biopsy.cohort import Cohort
 from pathdist_jobs.biopsy.describing import Described
+from pathdist_jobs.biopsy.findings import answer_for
+from pathdist_jobs.biopsy.learning import SCORES
 from pathdist_jobs.biopsy.page import case_picture
 from pathdist_jobs.biopsy.placement import RegionTruth
 from pathdist_jobs.biopsy.score_page import score_sections
-from pathdist_jobs.biopsy.stages import SCORES
 from pathdist_jobs.biopsy.truth import TRUTH
+from pathdist_jobs.evaluating import BOUNDS, Figure, add_figures, with_bounds
 from pathdist_jobs.run import Run
 from pathdist_storage.datasets import declared_dataset
 from pathdist_storage.manifest import Case
 from pathdist_storage.schema import Variable
+from pathdist_storage.store import load_all
 
 if TYPE_CHECKING:
     import xarray as xr
 
 BASELINE = "majority"
-BOUNDS = ("value", "low", "high")
 MACRO_NAMES = ("hamming_accuracy", "macro_auc", "macro_average_precision", *TERM_METRICS[3:])
 VARIABLES = TRUTH | {
     "probability": Variable(
@@ -103,12 +105,7 @@ def finish_with_scores(
 
     records = [{} if np.isnan(row).any() else {"probability": row} for row in probability[0]]
     answers = [answer_for(*each, terms) for each in zip(cases, cohort.results, records, strict=True)]
-    figures = [(*row[:3], *np.round(row[3], 6).tolist()) for row in _figures(values, names, terms)]
-    metrics: dict[str, Any] = {name: {} for name in names}
-    for name, term, metric, *figure in figures:
-        group = metrics[name].setdefault("terms", {}).setdefault(term, {}) if term else metrics[name]
-        group[metric] = dict(zip(BOUNDS, figure, strict=True))
-    sheets = {"metrics.csv": Sheet(("method", "term", "metric", *BOUNDS), figures)}
+    sheets = {}
     times = {each.name: each.seconds for each in learners if each.seconds}
     if times:
         rows = [(name, round(fit, 3), round(image, 6)) for name, (fit, image) in times.items()]
@@ -122,15 +119,12 @@ def finish_with_scores(
         pictures=lambda row: (
             [case_picture(Annotated(held_out.described[row], records[row]), terms)] if records[row] else []
         ),
-        metrics=metrics,
     )
+    add_figures(outputs, _figures(values, names, terms), "term", "terms")
     return run.finish(answers, outputs, settings=settings, seed=seed)
 
 
-def _figures(
-    values: dict[str, NDArray[Any]], names: Sequence[str], terms: Sequence[str]
-) -> Iterator[tuple[str, str, str, NDArray[Any]]]:
-    """Yield each learner's name, a term or nothing, a metric, and its `BOUNDS`."""
+def _figures(values: dict[str, NDArray[Any]], names: Sequence[str], terms: Sequence[str]) -> Iterator[Figure]:
     for row, name in enumerate(names):
         overall = dict(zip(MACRO_NAMES, values["macro"][row], strict=True))
         by_term = [dict(zip(TERM_METRICS, each, strict=True)) for each in values["per_term"][row]]
@@ -154,11 +148,11 @@ def _scores(
     baseline = probability[-1]
     probability[-1] = np.where(np.isnan(baseline), np.nan, mean_defined(baseline, axis=1)[:, None])
     scored = run.share({"probability": probability, "truth": cohort.targets, "groups": cohort.groups})
-    results = run.map(SCORES, np.ndindex(learners, rounds), scored=scored, replicates=replicates, seed=seed)
+    indices = ([(learner, number) for number in range(rounds)] for learner in range(learners))
+    results = run.map_whole(SCORES, indices, scored=scored, replicates=replicates, seed=seed)
     values: dict[str, list[Any]] = defaultdict(list)
     macros = []
-    for learner in range(learners):
-        records = [result.load() for result in results[learner * rounds : (learner + 1) * rounds]]
+    for records in map(load_all, results):
         by_round = np.array([record["scores"] for record in records])
         scores = mean_defined(by_round, axis=0)
         weight, predicted, observed = np.sum([record["calibration"] for record in records], axis=0).transpose(
@@ -166,11 +160,11 @@ def _scores(
         )
         weight = np.where(weight > 0, weight, np.nan)
         macros.append(mean_defined(scores, axis=1))
-        values["per_term"].append(_with_bounds(scores))
-        values["macro"].append(_with_bounds(macros[-1]))
-        values["difference"].append(_with_bounds(macros[-1] - macros[0]))
+        values["per_term"].append(with_bounds(scores))
+        values["macro"].append(with_bounds(macros[-1]))
+        values["difference"].append(with_bounds(macros[-1] - macros[0]))
         values["predicted"].append(predicted[0] / weight[0])
-        values["observed"].append(_with_bounds(observed / weight))
+        values["observed"].append(with_bounds(observed / weight))
         if held_out.splits > 1:
             accuracy = by_round[:, 0, :, 0].reshape(held_out.splits, -1, len(cohort.terms)).mean(axis=1)
             values["variance"].append(accuracy.var(axis=0, ddof=1))
@@ -190,9 +184,4 @@ def _region_scores(run: Run, held_out: HeldOut, replicates: int, seed: int) -> d
         results = run.map(SCORES, rounds, scored=run.share(scored), replicates=replicates, seed=seed)
         scores = mean_defined([result.load()["scores"] for result in results], axis=0)
         auc[:, row] = scores[..., TERM_METRICS.index("auc")]
-    return {"region_auc": _with_bounds(auc), "macro_region_auc": _with_bounds(mean_defined(auc, axis=2))}
-
-
-def _with_bounds(replicates: NDArray[Any]) -> NDArray[Any]:
-    """Return (..., `BOUNDS`) from replicates, of which the first is the data as they are."""
-    return np.stack([replicates[0], *percentile_interval(replicates[1:])], axis=-1)
+    return {"region_auc": with_bounds(auc), "macro_region_auc": with_bounds(mean_defined(auc, axis=2))}

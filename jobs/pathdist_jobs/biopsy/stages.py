@@ -1,192 +1,219 @@
-"""The biopsy stages that learn, predict and score. Those that read pixels are in `image_stages`."""
+"""What workers run on images, slides and masks."""
 
-import functools
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from pathdist import biopsy, evaluation, miml
-from pathdist_jobs.biopsy.image_stages import BOX
+from pathdist import biopsy
+from pathdist.biopsy.pixels import Image, preview, resample_labels, resize
+from pathdist.biopsy.settings import DESCRIPTION_VERSION, FeatureSettings, RegionSettings
+from pathdist.errors import CaseError, SkippedCase
 from pathdist_jobs.runner.stage import Stage
+from pathdist_storage import encoders, images, slides
+from pathdist_storage.encoders import Encoder
 from pathdist_storage.schema import Record, Variable
-from pathdist_storage.store import Result, Shared, load_all
+from pathdist_storage.sources import Source
+from pathdist_storage.store import Result
 
-LEARNER_VERSION = 5
-REPLICATES_AT_ONCE = 128
-SECONDS = Variable((), "float64", "processor time that it took", "seconds")
+OVERVIEW_SIDE = 2048
+PREVIEW_QUALITY = 55
+NO_TISSUE = "no tissue: the slide shows only glass"
+NO_MPP = "no resolution: the slide does not state its microns per pixel; give them in a column 'mpp'"
+READERS = (images.VERSION, slides.VERSION)
 
-Piece = tuple[Result, ...]
-"""The features of an image or of a batch of a slide's fields, then each encoder's."""
-
-
-def bag_of(records: Sequence[Record]) -> NDArray[np.float32]:
-    """Join a piece's features side by side, for the regions that hold tissue."""
-    return np.hstack([record["features"] for record in records])[biopsy.in_bag(records[0]["tissue"])]
+Box = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
-class Fit:
-    """An unfitted estimator, and the rows and terms of the cohort that it learns from."""
+class Fields:
+    """A whole image to be enlarged by ``zoom``, or ``boxes`` of a slide to be read at ``shape``."""
 
-    estimator: "miml.BagClassifier"
-    rows: NDArray[np.intp]
-    terms: NDArray[np.intp]
+    source: Source
+    zoom: float = 1.0
+    boxes: tuple[Box, ...] = ()
+    shape: tuple[int, int] = (0, 0)
 
-
-def training_set(
-    cohort: dict[str, Any], rows: NDArray[np.intp], terms: NDArray[np.intp]
-) -> "miml.TrainingSet":
-    targets = cohort["targets"][np.ix_(rows, terms)]
-    return miml.TrainingSet.of(bags_of(cohort, rows), targets, cohort["groups"][rows])
-
-
-def bags_of(cohort: dict[str, Any], rows: NDArray[np.intp]) -> list[NDArray[np.float32]]:
-    instances, starts = cohort["bags"].instances, cohort["bags"].starts
-    return [instances[starts[row] : starts[row + 1]] for row in rows]
-
-
-@functools.lru_cache(maxsize=1)
-def _training_set(cohort: Shared, rows: tuple[int, ...], terms: tuple[int, ...]) -> "miml.TrainingSet":
-    return training_set(cohort.load(), np.array(rows), np.array(terms))
-
-
-def fit_member(item: tuple[Fit, "miml.MemberSpec"], *, cohort: Shared) -> Record:
-    fit, spec = item
-    data, started = _training_set(cohort, tuple(fit.rows), tuple(fit.terms)), time.thread_time()
-    return {"member": fit.estimator.fit_member(data, spec), "seconds": time.thread_time() - started}
+    def read(self) -> Iterator[tuple[Image, Box, int]]:
+        """Yield each field's pixels, its box and its EXIF orientation."""
+        if self.boxes:
+            with self.source.on_disk() as path, slides.open_slide(path) as slide:
+                yield from ((slide.read(box, self.shape), box, 1) for box in self.boxes)
+            return
+        data = self.source.read()
+        rgb = images.decode_rgb(data)
+        height, width = rgb.shape[:2]
+        if height * width * self.zoom**2 > images.MAX_PIXELS:
+            raise CaseError(f"at the model's scale it would be {self.zoom:g} times as wide; check mpp")
+        if self.zoom != 1:
+            rgb = resize(rgb, max(1, round(height * self.zoom)), max(1, round(width * self.zoom)))
+        yield rgb, (0, 0, width, height), images.inspect_image(io.BytesIO(data)).orientation
 
 
-MEMBERS = Stage(
-    "biopsy-members",
-    LEARNER_VERSION,
-    {"member": Variable((), "object", "one independent piece of a fit"), "seconds": SECONDS},
-    fit_member,
-)
-
-
-def combine_members(item: tuple[Fit, list[Result]], *, cohort: Shared) -> Record:
-    fit, records = item[0], load_all(item[1])
-    data, started = _training_set(cohort, tuple(fit.rows), tuple(fit.terms)), time.thread_time()
-    predictor = fit.estimator.combine(data, [record["member"] for record in records]).predictor_
-    seconds = time.thread_time() - started + sum(record["seconds"] for record in records)
-    return {"predictor": predictor, "seconds": seconds}
-
-
-ESTIMATORS = Stage(
-    "biopsy-estimators",
-    LEARNER_VERSION,
-    {"predictor": Variable((), "object", "the fitted learner"), "seconds": SECONDS},
-    combine_members,
-)
-
-
-def predict_fields(piece: Piece, *, model: Shared) -> Record:
-    predictor: miml.Predictor = model.load()["predictor"]
-    record = piece[0].load("features", "tissue", "field", "box")
-    kept = biopsy.in_bag(record["tissue"])
-    instances = bag_of([record, *load_all(piece[1:])])
-    bags = np.split(instances, np.bincount(record["field"][kept]).cumsum()[:-1])
-    probability, located = predictor.located(bags)
-    regions = np.full((len(kept), predictor.terms), np.nan)
-    regions[kept] = np.concatenate(located)
+def describe_fields(fields: Fields, *, regions: RegionSettings, features: FeatureSettings) -> Record:
+    found, boxes, orientation = [], [], 1
+    for rgb, box, orientation in fields.read():  # noqa: B007
+        try:
+            found.append(biopsy.describe(rgb, regions, features))
+            boxes.append(box)
+        except SkippedCase:
+            if not fields.boxes:
+                raise
+    if not found:
+        raise SkippedCase(NO_TISSUE)
     return {
-        "probability": probability,
-        "novelty": predictor.novelties(bags) / predictor.novelty.threshold,
-        "tissue": np.bincount(record["field"], record["tissue"]) / np.bincount(record["field"]),
-        "region_probability": regions,
-        "box": record["box"],
+        "features": np.concatenate([each.features for each in found]),
+        "tissue": np.concatenate([each.tissue for each in found]),
+        "field": np.arange(len(found)).repeat([len(each.tissue) for each in found]),
+        "box": np.concatenate([_boxes(each.label_map, box) for each, box in zip(found, boxes, strict=True)]),
+        "field_box": boxes,
+        "label_map": [each.label_map for each in found],
+        "thumbnail": b"" if fields.boxes else images.encode_jpeg(found[0].preview, PREVIEW_QUALITY),
+        "orientation": orientation,
     }
 
 
-PREDICTIONS = Stage(
-    "biopsy-predictions",
-    LEARNER_VERSION,
+def _boxes(label_map: Image, field: Box) -> NDArray[np.float64]:
+    masks = ((label_map == region).view(np.uint8) for region in range(label_map.max() + 1))
+    boxes = np.array([cv2.boundingRect(mask) for mask in masks])
+    boxes[:, 2:] += boxes[:, :2]
+    scale = np.subtract(field[2:], field[:2]) / label_map.shape[::-1]
+    return np.rint(boxes * np.tile(scale, 2) + np.tile(field[:2], 2))
+
+
+EDGES = "left, top, right and bottom"
+BOX = Variable(("region", "edge"), "int32", f"{EDGES} of the region in the image or slide", "pixels")
+FIELD_BOX = Variable(("field", "edge"), "int32", f"{EDGES} of each field; an image is one field", "pixels")
+FEATURES = Stage(
+    "biopsy-features",
+    (2, DESCRIPTION_VERSION, *READERS),
     {
-        "probability": Variable(("field", "term"), "float32", "probability that the field shows the term"),
-        "novelty": Variable(("field",), "float32", "distance from the training data; above 1 is flagged"),
-        "tissue": Variable(("field",), "float32", "mean share of tissue in the field's regions"),
-        "region_probability": Variable(
-            ("region", "term"), "float32", "probability that the region shows the term; NaN for glass"
-        ),
+        "features": Variable(("region", "feature"), "float32", "what the feature settings ask for"),
+        "tissue": Variable(("region",), "float32", "share of the region that is tissue"),
+        "field": Variable(("region",), "int32", "the field that the region is in"),
         "box": BOX,
+        "field_box": FIELD_BOX,
+        "label_map": Variable(
+            ("field", "row", "column"), "uint8", "each thumbnail pixel's region in its field"
+        ),
+        "thumbnail": Variable((), "bytes", "a small copy of an image, in JPEG; empty for a slide"),
+        "orientation": Variable((), "uint8", "the EXIF orientation that was applied"),
     },
-    predict_fields,
-    batch=1024,
-    limit_s=600,
-)
-
-
-def predict_slide(pieces: Sequence[Piece], *, model: Shared) -> Record:
-    bag = np.concatenate([bag_of(load_all(piece)) for piece in pieces])
-    return {"probability": model.load()["predictor"].probabilities([bag])[0]}
-
-
-SLIDE_PREDICTIONS = Stage(
-    "biopsy-slide-predictions",
-    LEARNER_VERSION,
-    {
-        "probability": Variable(
-            ("term",), "float32", "for a slide as one bag, as in a model trained on slides"
-        )
-    },
-    predict_slide,
+    describe_fields,
     batch=64,
+    limit_s=120,
+)
+SLIDE_FEATURES = replace(FEATURES, name="biopsy-slide-features", batch=4, limit_s=1800)
+
+
+def encode_fields(
+    item: tuple[Fields, Result], *, encoder: Encoder, depths: tuple[float, ...], max_tiles: int
+) -> Record:
+    fields, described = item
+    network, record = encoders.load_network(encoder, depths), described.load("field_box", "label_map")
+    if fields.boxes:
+        fields = replace(fields, boxes=tuple(map(tuple, record["field_box"].tolist())))
+    pooled = [
+        biopsy.encode_regions(rgb, label_map, network, side=network.side, max_tiles=max_tiles)
+        for (rgb, *_), label_map in zip(fields.read(), record["label_map"], strict=True)
+    ]
+    return {"features": np.concatenate(pooled)}
+
+
+EMBEDDINGS = Stage(
+    "biopsy-embeddings",
+    (1, encoders.VERSION, *READERS),
+    {"features": Variable(("region", "feature"), "float32", "an encoder's feature maps, pooled")},
+    encode_fields,
+    batch=32,
+    limit_s=7200,
 )
 
 
-def predict_held_out(item: tuple[Result, NDArray[np.intp]], *, cohort: Shared, locate: bool) -> Record:
-    predictor, bags = item[0].load("predictor")["predictor"], bags_of(cohort.load(), item[1])
-    started = time.thread_time()
-    probability, located = predictor.located(bags) if locate else (predictor.probabilities(bags), [])
+def survey_slide(source: Source) -> Record:
+    with source.on_disk() as path:
+        if not slides.is_slide(path):
+            return {"size": (0, 0), "mpp": (0, 0), "tissue": np.zeros((0, 0), bool), "thumbnail": b""}
+        with slides.open_slide(path) as slide:
+            overview = slide.overview(OVERVIEW_SIDE)
+    thumbnail = images.encode_jpeg(preview(overview), PREVIEW_QUALITY)
     return {
-        "probability": probability,
-        "region_probability": np.concatenate([probability[:0], *located]),
-        "seconds": time.thread_time() - started,
+        "size": slide.size,
+        "mpp": slide.mpp,
+        "tissue": biopsy.tissue_mask(overview),
+        "thumbnail": thumbnail,
     }
 
 
-HELD_OUT = Stage(
-    "biopsy-held-out",
-    LEARNER_VERSION,
+SURVEYS = Stage(
+    "biopsy-slides",
+    (1, DESCRIPTION_VERSION, *READERS),
     {
-        "probability": Variable(("image", "term"), "float32", "probabilities for a split's test images"),
-        "region_probability": Variable(
-            ("region", "term"), "float32", "for their regions, if there are masks"
-        ),
-        "seconds": SECONDS,
+        "size": Variable(("axis",), "int64", "height and width; zeros for a TIFF that is no slide", "pixels"),
+        "mpp": Variable(("axis",), "float64", "height and width of a pixel, or NaN", "microns"),
+        "tissue": Variable(("row", "column"), "bool", "where an overview shows tissue"),
+        "thumbnail": Variable((), "bytes", "the whole slide, in JPEG"),
     },
-    predict_held_out,
+    survey_slide,
+    batch=16,
 )
 
 
-def score_round(index: tuple[int, ...], *, scored: Shared, replicates: int, seed: int) -> Record:
-    """Score one round of one method. Every unit draws the same patients, so differences are paired."""
-    data = scored.load()
-    probability, truth = data["probability"][index], data["truth"]
-    patients, patient_of_row = np.unique(data["groups"], return_inverse=True)
-    drawn = evaluation.bootstrap_weights(patients, replicates, rng=np.random.default_rng(seed))
-    draws = np.vstack([np.ones_like(drawn[:1]), drawn])
-    scores, calibration = [], []
-    for first in range(0, len(draws), REPLICATES_AT_ONCE):
-        weights = draws[first : first + REPLICATES_AT_ONCE, patient_of_row]
-        scores.append(evaluation.score_terms(truth, probability, weights))
-        calibration.append(evaluation.calibration_sums(truth, probability, weights))
-    return {"scores": np.concatenate(scores), "calibration": np.concatenate(calibration)}
+def choose_fields(item: tuple[Result, float | None], *, mpp: float, shape: tuple[int, int]) -> Record:
+    surveyed, stated = item
+    record = surveyed.load("size", "mpp", "tissue")
+    own = np.full(2, stated) if stated else record["mpp"]
+    if np.isnan(own).any():
+        raise CaseError(NO_MPP)
+    field = np.rint(np.multiply(shape, mpp) / own).astype(int).clip(1, record["size"])
+    boxes = biopsy.tissue_fields(record["tissue"], record["size"].tolist(), field.tolist())
+    if not len(boxes):
+        raise SkippedCase(NO_TISSUE)
+    return {"field_box": boxes, "shape": np.rint(field * own / mpp).clip(1, shape)}
 
 
-SCORES = Stage(
-    "biopsy-scores",
-    1,
+SLIDE_FIELDS = Stage(
+    "biopsy-slide-fields",
+    2,
     {
-        "scores": Variable(("replicate", "term", "metric"), "float32", "replicate 0 is the data as they are"),
-        "calibration": Variable(
-            ("replicate", "bin", "sum"), "float32", "weight, predicted and true positives"
-        ),
+        "field_box": FIELD_BOX,
+        "shape": Variable(("axis",), "int32", "height and width at which a field is read", "pixels"),
     },
-    score_round,
-    batch=4,
+    choose_fields,
+    batch=64,
+    limit_s=120,
+)
+
+
+def read_mask(item: tuple[Source, Result], *, values: tuple[int, ...]) -> Record:
+    from pathdist_storage import scans
+
+    source, described = item
+    record = described.load("field_box", "label_map")
+    try:
+        mask = scans.picture_labels(source.read())
+    except CaseError as error:
+        raise CaseError(f"mask: {error}") from None
+    width, height = record["field_box"][0, 2:]
+    if mask.shape != (height, width):
+        raise CaseError(
+            f"mask: it is {mask.shape[1]} x {mask.shape[0]} pixels, but its image {width} x {height}"
+        )
+    regions = resample_labels(record["label_map"][0], mask.shape)
+    counts = [
+        np.bincount(regions[mask == value], minlength=record["label_map"].max() + 1) for value in values
+    ]
+    return {"pixels": np.column_stack(counts)}
+
+
+MASKS = Stage(
+    "biopsy-masks",
+    (1, images.VERSION),
+    {"pixels": Variable(("region", "class"), "int64", "how much of each class is in the region", "pixels")},
+    read_mask,
+    batch=256,
+    limit_s=120,
 )

@@ -1,4 +1,4 @@
-"""Cross-validation: fitting every learner on the same patient-wise splits."""
+"""Held-out probabilities: from saved models, or from every learner on the same patient-wise splits."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,23 +6,61 @@ from typing import Any
 
 import numpy as np
 
-from pathdist.biopsy import in_bag
+from pathdist.biopsy import in_bag, spelling_key
 from pathdist.biopsy.settings import BiopsySettings, EvaluationSettings
 from pathdist.errors import RefusedError
 from pathdist.evaluation import mean_defined, patient_folds, patient_holdouts
+from pathdist_jobs.biopsy.applying import apply_model, encoders_of
 from pathdist_jobs.biopsy.cohort import Cohort, Rows, describe_labelled, fit_all, terms_to_learn
 from pathdist_jobs.biopsy.describing import Described
+from pathdist_jobs.biopsy.learning import HELD_OUT
 from pathdist_jobs.biopsy.placement import MaskValues, RegionTruth
 from pathdist_jobs.biopsy.scoring import HeldOut, Learner
-from pathdist_jobs.biopsy.stages import HELD_OUT
 from pathdist_jobs.biopsy.truth import Truth
+from pathdist_jobs.evaluating import (
+    SAVED_MODELS,
+    note_unscored,
+    refuse_training_patients,
+)
+from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run
 from pathdist_storage.encoders import find_encoder
 from pathdist_storage.manifest import Case
+from pathdist_storage.models import Model
 from pathdist_storage.store import load_all
 
 Round = tuple[int, list[tuple[Rows, Rows]]]
 """A repeat, and the splits whose test images are scored together."""
+
+
+def apply_models(
+    run: Run,
+    models: Sequence[Model],
+    moved: StrPath | Sequence[StrPath] | None,
+    cases: Sequence[Case],
+    truth: Truth,
+    stated: dict[str, float],
+    values: MaskValues,
+) -> HeldOut:
+    refuse_training_patients(models, cases)
+    keys = [[spelling_key(term) for term in model.about["terms"]] for model in models]
+    shared = set.intersection(*map(set, keys))
+    terms = [term for term in models[0].about["terms"] if spelling_key(term) in shared]
+    if shared.isdisjoint(map(spelling_key, truth.terms)):
+        raise RefusedError(f"{run.manifest.table.path} has none of the terms that these models all know")
+    note_unscored(run, [term for term in truth.terms if spelling_key(term) not in shared])
+    applied = [apply_model(run, model, encoders_of(model, moved), cases, stated) for model in models]
+    masks = [RegionTruth.read(run, cases, [each.described for each in own], values) for own in applied]
+    cohort = Cohort.of(cases, [described for _, described in masks], truth, terms)
+    columns = [[own.index(spelling_key(term)) for term in terms] for own in keys]
+    learners = []
+    for model, annotated, own, (region_truth, _) in zip(models, applied, columns, masks, strict=True):
+        probability = np.array([[annotated[row].record["probability"][own] for row in cohort.rows]])
+        located = {row: annotated[row].record["region_probability"][:, own] for row in cohort.rows}
+        located = {row: regions[~np.isnan(regions[:, 0])] for row, regions in located.items()}
+        learners.append(Learner(str(model.path), "", probability, [located], region_truth))
+    majority = np.broadcast_to(np.take(models[0].about["prevalence"], columns[0]), probability.shape)
+    return HeldOut(cohort, masks[0][1], learners, majority, SAVED_MODELS)
 
 
 def cross_validate(

@@ -1,55 +1,20 @@
 """`mammo annotate`."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from pathdist.errors import RefusedError
-from pathdist.mammo.marks import mm_to_pixels
-from pathdist.mammo.settings import EXTRACT_VERSION, MammoSettings
-from pathdist_jobs.answers import Answer, Outputs, Sheet
 from pathdist_jobs.exporting import is_wanted
 from pathdist_jobs.mammo import page
+from pathdist_jobs.mammo.applying import apply_model, open_detector
 from pathdist_jobs.mammo.exports import sr_files
+from pathdist_jobs.mammo.findings import answer_for, outputs_for
 from pathdist_jobs.mammo.inputs import LAYOUT, admit_inputs
-from pathdist_jobs.mammo.stages import CANDIDATES, CLOSE_SCORE, DETECTIONS, SCANS, Input
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run, job
-from pathdist_storage.datasets import declared_dataset
-from pathdist_storage.manifest import Case
-from pathdist_storage.models import Model
-from pathdist_storage.schema import Record, Variable
-from pathdist_storage.store import Result, load_all
+from pathdist_storage.store import load_all
 
 if TYPE_CHECKING:
     import xarray as xr
-
-SPOTS_LISTED = 100
-LISTED_BELOW_THRESHOLD = 1.5
-MOST_BANDS = 8
-PLAUSIBLE_CLUSTERS = 15
-CLUSTER_FIELDS = ("x", "y", "radius", "calcifications", "score")
-VARIABLES = {
-    "clusters": Variable(("image",), "float32", "clusters at the operating point; NaN if not answered"),
-    "score": Variable(("image",), "float32", "the highest threshold at which the image has a cluster"),
-    "pixel_mm": Variable(("image", "axis"), "float64", "size of a pixel at the breast", "mm"),
-    "spacing_source": Variable(("image",), "str", "what gave the pixel size"),
-    "threshold": Variable((), "float64", "the score of the operating point"),
-    "patient_clusters": Variable(("subject",), "int32", "clusters in the patient's answered images"),
-    "cluster_image": Variable(("cluster",), "str", "the image that the cluster is in"),
-    "cluster_x": Variable(("cluster",), "float32", "column of the cluster's middle", "pixels"),
-    "cluster_y": Variable(("cluster",), "float32", "row of the cluster's middle", "pixels"),
-    "cluster_radius": Variable(("cluster",), "float32", "radius of a circle round it", "pixels"),
-    "cluster_calcifications": Variable(("cluster",), "int32", "its spots at the operating point"),
-    "cluster_score": Variable(("cluster",), "float32", "the highest threshold at which it is a cluster"),
-    "spot_image": Variable(("spot",), "str", "the image that the possible calcification is in"),
-    "spot_x": Variable(("spot",), "float32", "its column", "pixels"),
-    "spot_y": Variable(("spot",), "float32", "its row", "pixels"),
-    "spot_score": Variable(("spot",), "float32", "its score"),
-    "spot_clustered": Variable(("spot",), "bool", "whether it is in a cluster at the operating point"),
-}
 
 
 @job
@@ -65,128 +30,10 @@ def annotate(
     read, detected = apply_model(run, opened, inputs)
 
     records, threshold = load_all(detected), opened.about["threshold"]
-    outputs = detection_outputs(cases, records, threshold)
+    outputs = outputs_for(cases, records, threshold)
     outputs.sections = [page.found_section(cases, records, opened.about)]
     outputs.pictures = page.painter(run, inputs, read, records, {})
     answers = [answer_for(*each, threshold) for each in zip(cases, detected, records, strict=True)]
     if exporting:
         outputs.files = sr_files(run, answers, opened.digest)
     return run.finish(answers, outputs, settings=opened.settings)
-
-
-def open_detector(run: Run, path: StrPath) -> Model:
-    model = run.open_model(path)
-    if model.about["extract_version"] != EXTRACT_VERSION:
-        raise RefusedError(
-            f"{path} was trained on the features of another version of pathdist; train it again"
-        )
-    return model
-
-
-def apply_model(run: Run, model: Model, inputs: Sequence[Input]) -> tuple[list[Result], list[Result]]:
-    """Return for each image the result that holds its thumbnail, and its detections."""
-    settings, shared = MammoSettings.checked(model.settings), run.share_model(model, part="detector")
-    if settings.rows == "dense":
-        # With fewer images than workers, each image is scanned in bands. That changes no score.
-        bands = min(max(run.threads // len(inputs), 1), MOST_BANDS)
-        scans = run.map(
-            SCANS, [(image, band, bands) for image in inputs for band in range(bands)], model=shared
-        )
-        read = [scans[start : start + bands] for start in range(0, len(scans), bands)]
-    else:
-        read = [[result] for result in run.map(CANDIDATES, inputs, settings=settings.for_extracts())]
-    return [first for first, *_ in read], run.map(DETECTIONS, read, model=shared)
-
-
-def answer_for(case: Case, result: Result, record: Record, threshold: float) -> Answer:
-    if not record:
-        return Answer(case, result)
-    count = len(record["clusters"])
-    crowded = f"{count} clusters: calcified vessels, or an image unlike those that the model learnt from"
-    return Answer(
-        case,
-        result,
-        flag=record["doubt"] or (crowded if count > PLAUSIBLE_CLUSTERS else ""),
-        decisions={"clusters": count},
-        found=[page.FINDING] if count else [],
-        details=[
-            *map(page.described, record["clusters"]),
-            *(f"{page.NEAR_MISS}: {page.described(miss)}" for miss in record["near_miss"]),
-        ],
-        doubt=max(0, 1 - abs(record["score"] - threshold) / (2 * CLOSE_SCORE)),
-    )
-
-
-def detection_outputs(cases: Sequence[Case], records: Sequence[Record], threshold: float) -> Outputs:
-    """Return the tables of clusters, calcifications and patients, in the pixels of each image."""
-    clusters, spots = [np.empty((0, 6))], [np.empty((0, 5))]
-    patients = defaultdict(list)
-    for row, (case, record) in enumerate(zip(cases, records, strict=True)):
-        if not record:
-            continue
-        found, pixel_mm = record["clusters"], record["pixel_mm"]
-        centres = mm_to_pixels(found[:, :2], pixel_mm)
-        clusters.append(
-            np.column_stack([np.full(len(found), row), centres, found[:, 2] / pixel_mm.min(), found[:, 3:]])
-        )
-        listed = slice(
-            max(SPOTS_LISTED, np.count_nonzero(record["scores"] >= threshold - LISTED_BELOW_THRESHOLD))
-        )
-        xy, scores = mm_to_pixels(record["xy_mm"][listed], pixel_mm), record["scores"][listed]
-        spots.append(
-            np.column_stack([np.full(len(xy), row), xy, scores, record["cluster_of_spot"][listed] >= 0])
-        )
-        if case.patient:
-            patients[case.patient].append(record)
-    cluster, spot = np.vstack(clusters), np.vstack(spots)
-    images = np.array([case.image for case in cases], np.dtypes.StringDType())
-    counts = [sum(len(record["clusters"]) for record in own) for own in patients.values()]
-    values = {
-        "clusters": [len(record["clusters"]) if record else np.nan for record in records],
-        "score": [record.get("score", np.nan) for record in records],
-        "pixel_mm": [record.get("pixel_mm", (np.nan, np.nan)) for record in records],
-        "spacing_source": [record.get("spacing_source", "") for record in records],
-        "threshold": threshold,
-        "patient_clusters": counts,
-        "cluster_image": images[cluster[:, 0].astype(np.intp)],
-        **{f"cluster_{name}": cluster[:, 1 + column] for column, name in enumerate(CLUSTER_FIELDS)},
-        "spot_image": images[spot[:, 0].astype(np.intp)],
-        **{
-            f"spot_{name}": spot[:, 1 + column]
-            for column, name in enumerate(("x", "y", "score", "clustered"))
-        },
-    }
-
-    def cluster_rows() -> Iterator[tuple[Any, ...]]:
-        for row, x, y, radius, count, score in cluster.tolist():
-            case = cases[int(row)]
-            yield (
-                case.image,
-                case.patient,
-                round(x, 1),
-                round(y, 1),
-                round(radius, 1),
-                int(count),
-                round(score, 4),
-            )
-
-    def spot_rows(table: Any) -> Iterator[tuple[Any, ...]]:
-        names = images[table[:, 0].astype(np.intp)].tolist()
-        return zip(names, *table[:, 1:3].round(1).T.tolist(), table[:, 3].round(4).tolist(), strict=True)
-
-    patient_rows = [
-        (patient, len(own), count, round(best, 4) if best > -np.inf else None)
-        for (patient, own), count in zip(patients.items(), counts, strict=True)
-        for best in [max(record["score"] for record in own)]
-    ]
-    return Outputs(
-        declared_dataset(VARIABLES, values, subject=np.array(list(patients), object), axis=["x", "y"]),
-        sheets={
-            "results.csv": Sheet(("image", "patient", *CLUSTER_FIELDS), cluster_rows()),
-            "calcifications.csv": Sheet(("image", "x", "y", "score"), spot_rows(spot)),
-            "marks.csv": Sheet(
-                ("image", "x", "y", "radius"), ((*row[:3], None) for row in spot_rows(spot[spot[:, 4] > 0]))
-            ),
-            "patients.csv": Sheet(("patient", "images", "clusters", "score"), patient_rows),
-        },
-    )

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist import mammo
-from pathdist.errors import RefusedError, RunFailedError
+from pathdist.errors import RefusedError
 from pathdist.mammo.marks import Floats, Marks
 from pathdist.mammo.settings import MammoSettings
 from pathdist_jobs.admission import patient_groups
-from pathdist_jobs.answers import Answer, reasons_listed
-from pathdist_jobs.mammo.fitting import DETECTORS, HELD_OUT, SWEEPS, WINDOW_ERRORS, Fit, Rows
+from pathdist_jobs.answers import too_few_cases
 from pathdist_jobs.mammo.inputs import LAYOUT, admit_inputs
+from pathdist_jobs.mammo.learning import DETECTORS, HELD_OUT, SWEEPS, WINDOW_ERRORS, Fit, Rows
 from pathdist_jobs.mammo.stages import EXAMPLES, HEADERS, Input
 from pathdist_jobs.mammo.truth import read_truth
 from pathdist_jobs.options import StrPath
@@ -38,8 +38,7 @@ class Marked:
         """Return the rows with a result, each image once, in the order of their content."""
         rows = [row for row in self.marks if results[row].ok]
         if not rows:
-            answers = [Answer(*pair) for pair in zip(self.cases, results, strict=True)]
-            raise RunFailedError(f"no image could be used\n{reasons_listed(answers)}")
+            raise too_few_cases("no image could be used", self.cases, results)
         first: dict[str, int] = {}
         for row in sorted(rows, key=lambda row: self.inputs[row].source.digest):
             other = first.setdefault(self.inputs[row].source.digest, row)
@@ -123,13 +122,15 @@ def choose_kernels(run: Run, cohort: Cohort, fits: Sequence[Fit]) -> list[tuple[
     choices = [
         [fit.settings.changed(change) for change in mammo.kernel_choices(fit.settings)] for fit in fits
     ]
-    items = [
-        replace(fit, settings=choice.for_fits().changed({"training.folds": choice.training.folds}))
+    items = (
+        [
+            replace(fit, settings=each.for_fits().changed({"training.folds": each.training.folds}))
+            for each in own
+        ]
         for fit, own in zip(fits, choices, strict=True)
-        for choice in own
-    ]
-    results = iter(run.map(WINDOW_ERRORS, items, cohort=cohort.shared) if items else ())
-    errors = [[next(results).load()["error"] for _ in own] for own in choices]
+    )
+    results = run.map_whole(WINDOW_ERRORS, items, cohort=cohort.shared)
+    errors = [[record["error"] for record in load_all(own)] for own in results]
     return [
         (own[np.argmin(error)] if own else fit.settings, error)
         for fit, own, error in zip(fits, choices, errors, strict=True)
@@ -146,14 +147,10 @@ def score_held_out(
     run: Run, cohort: Cohort, rounds: Sequence[Sequence[tuple[Result, Rows]]]
 ) -> list[list[Result]]:
     """Return each round's spots in every case, given each of its folds' detector and test rows."""
-    items = []
-    for folds in rounds:
-        fitted = {row: detector for detector, test in folds for row in test.tolist()}
-        items += [
-            (fitted[row], row if case.candidates else cohort.inputs[case.key])
-            for row, case in enumerate(cohort.cases)
-        ]
-    return in_rounds(run.map(HELD_OUT, items, cohort=cohort.shared), len(rounds))
+    cases = [row if case.candidates else cohort.inputs[case.key] for row, case in enumerate(cohort.cases)]
+    fitted = [{row: detector for detector, test in folds for row in test.tolist()} for folds in rounds]
+    items = ([(own[row], case) for row, case in enumerate(cases)] for own in fitted)
+    return run.map_whole(HELD_OUT, items, cohort=cohort.shared)
 
 
 def sweep_all(
@@ -165,13 +162,5 @@ def sweep_all(
     strict: bool = False,
 ) -> list[list[Result]]:
     """Sweep the spots of each round in each image, given the image's marks and size."""
-    items = [(spots, *truth) for scored in rounds for spots, truth in zip(scored, truths, strict=True)]
-    return in_rounds(run.map(SWEEPS, items, links_mm=links_mm, strict=strict), len(rounds))
-
-
-def in_rounds(results: list[Result], rounds: int) -> list[list[Result]]:
-    """Cut results into equal rounds. All must be there, as a figure without some images would mislead."""
-    if failed := next((result for result in results if not result.ok), None):
-        raise RunFailedError(f"an image that had been read could not be scored: {failed.reason}")
-    size = len(results) // rounds
-    return [results[start : start + size] for start in range(0, len(results), size)]
+    items = ([(spots, *truth) for spots, truth in zip(scored, truths, strict=True)] for scored in rounds)
+    return run.map_whole(SWEEPS, items, links_mm=links_mm, strict=strict)

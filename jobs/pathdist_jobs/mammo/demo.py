@@ -26,28 +26,11 @@ def prepare(folder: Path) -> list[list[str | Path]]:
     archive = write_cohort(folder, "archive", patients=6, seed=2)
     model = folder / "calcifications.model"
     settings = ["--set", "training.false_positives_per_image=0.1", "--set", "training.folds=3"]
+    marks, new_marks = folder / "train-marks.csv", folder / "archive-marks.csv"
     return [
-        [
-            "train",
-            train,
-            "--marks",
-            folder / "train-marks.csv",
-            "--model",
-            model,
-            *settings,
-            "--overwrite",
-        ],
+        ["train", train, "--marks", marks, "--model", model, *settings, "--overwrite"],
         ["annotate", archive, "--model", model, "--out", folder / "results"],
-        [
-            "evaluate",
-            archive,
-            "--marks",
-            folder / "archive-marks.csv",
-            "--model",
-            model,
-            "--out",
-            folder / "scores",
-        ],
+        ["evaluate", archive, "--marks", new_marks, "--model", model, "--out", folder / "scores"],
     ]
 
 

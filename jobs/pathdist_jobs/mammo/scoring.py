@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pathdist.evaluation import percentile_interval
 from pathdist.mammo.froc import Sweep, threshold_for
 from pathdist.mammo.settings import MammoSettings
 from pathdist_jobs.answers import Answer, Sheet
+from pathdist_jobs.evaluating import BOUNDS, Figure, add_figures, with_bounds
 from pathdist_jobs.mammo import page
-from pathdist_jobs.mammo.annotation import answer_for, detection_outputs
 from pathdist_jobs.mammo.cohort import Marked, sweep_all
-from pathdist_jobs.mammo.fitting import LINKS_MM, RATES, REPLICATES, Block
+from pathdist_jobs.mammo.findings import answer_for, outputs_for
+from pathdist_jobs.mammo.learning import LINKS_MM, RATES, REPLICATES, Block
+from pathdist_jobs.mammo.score_page import score_sections
 from pathdist_jobs.mammo.stages import GEOMETRY, SPOTS, clustered, spots_of
 from pathdist_jobs.report.content import Section
 from pathdist_jobs.run import Run
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
 BLOCK_REPLICATES = 1000
-BOUNDS = ("value", "low", "high")
 CURVES = (
     *(f"{protocol}, {link:g} mm" for protocol in ("image", "crop") for link in LINKS_MM),
     "calcification",
@@ -106,7 +106,10 @@ def finish_with_scores(
     curves, outcomes = replicates(swept)
     pairs = list(itertools.combinations(range(len(learners)), 2))
     first, second = np.reshape(pairs, (-1, 2)).astype(np.intp).T
-    values = {"sensitivity": _bounded(curves), "difference": _bounded(curves[:, first] - curves[:, second])}
+    values = {
+        "sensitivity": with_bounds(curves),
+        "difference": with_bounds(curves[:, first] - curves[:, second]),
+    }
     # An operating point belongs to the model's own linking distance.
     own = [
         rounds
@@ -115,7 +118,7 @@ def finish_with_scores(
         for each, rounds in zip(learners, swept, strict=True)
     ]
     if learners[0].threshold is not None:
-        values["outcome"] = _bounded(outcomes if own == swept else replicates(own)[1])
+        values["outcome"] = with_bounds(outcomes if own == swept else replicates(own)[1])
     if evaluation.paper_tables:
         drawn = np.ma.masked_invalid(replicates(swept, by_image=True)[0][1:])
         values["resampled"] = np.ma.stack([drawn.mean(axis=0), drawn.std(axis=0)], axis=-1).filled(np.nan)
@@ -149,29 +152,19 @@ def finish_with_scores(
         records[row] = records[row] | detections if result.ok else {}
         answers.append(_judged(answer_for(case, result, records[row], threshold), sweep, threshold))
 
-    outputs = detection_outputs(marked.cases, records, threshold)
+    outputs = outputs_for(marked.cases, records, threshold)
     assert outputs.dataset is not None
     outputs.dataset = outputs.dataset.merge(scores, compat="no_conflicts")
-    outputs.metrics = _metrics(scores)
-    figures = [
-        (name, metric, *figure.values())
-        for name, own in outputs.metrics.items()
-        for metric, figure in own.items()
-    ]
-    outputs.sheets = {
-        **outputs.sheets,
-        "metrics.csv": Sheet(("method", "metric", *BOUNDS), figures),
-        "froc.csv": Sheet(
-            ("method", "curve", "false_positives", "sensitivity", "low", "high"), _curve_rows(scores)
-        ),
-    }
+    add_figures(outputs, _figures(scores))
+    columns = ("method", "curve", "false_positives", "sensitivity", "low", "high")
+    outputs.sheets["froc.csv"] = Sheet(columns, _curve_rows(scores))
     clusters, complete = sum(len(sweep.hits) for sweep in sweeps), sum(sweep.complete for sweep in sweeps)
     counts = (
         f"{clusters} true clusters in {len(sweeps)} images of {len(set(groups))} patients; "
         f"false positives are counted on the {complete} complete images."
     )
     run.note(counts)
-    outputs.sections = [*page.score_sections(scores, f"{held_out.protocol} {counts}"), *held_out.tables]
+    outputs.sections = [*score_sections(scores, f"{held_out.protocol} {counts}"), *held_out.tables]
     outputs.pictures = page.painter(run, marked.inputs, held_out.views, records, marked.marks)
     return run.finish(answers, outputs, settings=settings, seed=seed)
 
@@ -187,30 +180,18 @@ def _judged(answer: Answer, sweep: Sweep | None, threshold: float) -> Answer:
     return replace(answer, found=[name for name, each in happened.items() if each.any()])
 
 
-def _bounded(replicates: NDArray[Any]) -> NDArray[Any]:
-    if not replicates.size:
-        return np.empty((*replicates.shape[1:], len(BOUNDS)))
-    return np.stack([replicates[0], *percentile_interval(replicates[1:])], axis=-1)
-
-
 def _by_name(scores: "xr.Dataset") -> Iterator[tuple[str, "xr.DataArray"]]:
     for variable, dimension in (("sensitivity", "learner"), ("difference", "pair")):
         for index, name in enumerate(scores[dimension].values.tolist()):
             yield name, scores[variable][index]
 
 
-def _metrics(scores: "xr.Dataset") -> dict[str, dict[str, dict[str, float]]]:
-    def figure(bounds: "xr.DataArray") -> dict[str, float]:
-        return {bound: round(value, 4) for bound, value in zip(BOUNDS, bounds.values.tolist(), strict=True)}
-
-    metrics: dict[str, dict[str, dict[str, float]]] = {}
+def _figures(scores: "xr.Dataset") -> Iterator[Figure]:
     for name, curves in _by_name(scores):
-        at_own = OUTCOMES if "outcome" in scores and name in scores["learner"] else ()
-        metrics[name] = {each: figure(scores["outcome"].sel(learner=name, figure=each)) for each in at_own}
-        metrics[name] |= {
-            each: figure(curves.sel(curve=c, rate=rate)) for each, (c, rate) in HEADLINES.items()
-        }
-    return metrics
+        for metric in OUTCOMES if "outcome" in scores and name in scores["learner"] else ():
+            yield name, "", metric, scores["outcome"].sel(learner=name, figure=metric).values
+        for metric, (curve, rate) in HEADLINES.items():
+            yield name, "", metric, curves.sel(curve=curve, rate=rate).values
 
 
 def _curve_rows(scores: "xr.Dataset") -> Iterator[tuple[Any, ...]]:

@@ -1,4 +1,4 @@
-"""The stages that read a mammogram, and the one that gives its answer: what workers run to annotate."""
+"""What workers run on mammograms: to read them, and to find their clusters."""
 
 import io
 from dataclasses import dataclass, replace

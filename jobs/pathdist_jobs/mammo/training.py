@@ -15,6 +15,7 @@ from pathdist_jobs.admission import linked_groups
 from pathdist_jobs.answers import Answer, Outputs
 from pathdist_jobs.configuration import choose_settings
 from pathdist_jobs.mammo import page
+from pathdist_jobs.mammo.applying import open_detector
 from pathdist_jobs.mammo.cohort import (
     Cohort,
     Marked,
@@ -26,7 +27,8 @@ from pathdist_jobs.mammo.cohort import (
     sweep_all,
     training_cases,
 )
-from pathdist_jobs.mammo.fitting import SVMS, Fit
+from pathdist_jobs.mammo.learning import SVMS, Fit
+from pathdist_jobs.mammo.score_page import kernel_section
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run, job
 from pathdist_storage import codec
@@ -86,11 +88,9 @@ def update(
 
     The earlier images are not needed. ``preset`` chooses how an SVM is updated: exactly, or as in the paper.
     """
-    old = run.open_model(model)
+    old = open_detector(run, model)
     if Path(save).resolve().is_relative_to(old.path.resolve()):
         raise RefusedError(f"{save}: an update never changes the old model; save to another path")
-    if old.about["extract_version"] != EXTRACT_VERSION:
-        raise RefusedError(f"{model} holds windows of another version of pathdist; train it again")
     before = MammoSettings.checked(old.settings)
     scheme = {"svm.exact": choose_settings(PRESETS, preset).svm.exact} if preset else {}
     chosen = before.changed(scheme).changed(settings or {})
@@ -163,7 +163,7 @@ def _fit_and_save(
     counts = [len(marked.marks[row].xy_mm) if result.ok else 0 for row, result in enumerate(extracted)]
     outputs = Outputs(
         declared_dataset(VARIABLES, {"marks": counts, "threshold": detector.threshold}),
-        sections=[page.kernel_section(settings, errors)] if errors else [],
+        sections=[kernel_section(settings, errors)] if errors else [],
     )
     doubts = [record.get("doubt", "") for record in load_all(extracted, "doubt")]
     answers = [Answer(*each) for each in zip(marked.cases, extracted, doubts, strict=True)]

@@ -1,6 +1,5 @@
 """The cases that can be learnt from, and the run of stages that turns some of them into a model."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pathdist.errors import RefusedError, RunFailedError
+from pathdist.errors import RefusedError
 from pathdist.organs.settings import EvaluationSettings, OrgansSettings
 from pathdist_jobs.admission import patient_groups
-from pathdist_jobs.answers import Answer, reasons_listed
+from pathdist_jobs.answers import too_few_cases
 from pathdist_jobs.organs import learning
 from pathdist_jobs.organs.inputs import input_of
 from pathdist_jobs.organs.learning import Training
@@ -53,8 +52,7 @@ def gather_cohort(run: Run, cases: Sequence[Case], named: Classes, settings: Org
     rows = sorted((row for row, r in enumerate(surveyed) if r.ok), key=lambda row: fingerprint(inputs[row]))
     held = sorted({value for row in rows for value in records[row]["values"].tolist()})
     if not held:
-        reasons = reasons_listed(list(map(Answer, cases, surveyed)))
-        raise RunFailedError(f"no case has an organ to learn from.\n{reasons}")
+        raise too_few_cases("no case has an organ to learn from.", cases, surveyed)
     if unnamed := sorted({value for record in records for value in record.get("unnamed", ())}):
         run.note(f"Mask values not in the classes file count as background: {', '.join(map(str, unnamed))}.")
     if unseen := [names[0] for value, names in named.items() if value not in held]:
@@ -75,16 +73,8 @@ def fit_all(
 ) -> list[tuple[Training, Result]]:
     """Train a model for each (indices into the cohort, seed), all in step, so that a cluster stays busy."""
 
-    def each(stage: Stage, groups: Iterable[Iterable[Any]], **common: Any) -> list[list[Result]]:
-        items = [list(group) for group in groups]
-        results = run.map(stage, itertools.chain.from_iterable(items), **common)
-        if failed := next((result for result in results if not result.ok), None):
-            raise RunFailedError(f"training failed in {stage.name}: {failed.reason}")
-        remaining = iter(results)
-        return [list(itertools.islice(remaining, len(group))) for group in items]
-
     def one(stage: Stage, items: Iterable[Any], **common: Any) -> list[Result]:
-        return each(stage, [items], **common)[0]
+        return run.map_whole(stage, [items], **common)[0]
 
     classes = [
         {value: names for i, (value, names) in enumerate(cohort.classes.items()) if cohort.holds[at, i].any()}
@@ -104,17 +94,17 @@ def fit_all(
     numbered = list(enumerate(trainings))
 
     scans = [[(t, given, i) for i, given in enumerate(inputs[n])] for n, t in numbered]
-    sampled = each(learning.PATCHES, scans, named=cohort.named)
+    sampled = run.map_whole(learning.PATCHES, scans, named=cohort.named)
     embedded = one(learning.EMBEDDINGS, zip(trainings, sampled, strict=True))
     trees = [[(t, embedded[n], i) for i in range(settings.forest.trees)] for n, t in numbered]
-    forests = one(learning.FORESTS, zip(sampled, each(learning.TREES, trees), strict=True))
+    forests = one(learning.FORESTS, zip(sampled, run.map_whole(learning.TREES, trees), strict=True))
     folds = [record["folds"].tolist() for record in load_all(plans, "folds")]
     unseen = [
         [(t, forests[n], given, fold) for given, fold in zip(inputs[n], folds[n], strict=True) if fold >= 0]
         for n, t in numbered
     ]
-    rehearsed = each(learning.REHEARSALS, unseen, named=cohort.named)
+    rehearsed = run.map_whole(learning.REHEARSALS, unseen, named=cohort.named)
     labels = [[(t, rehearsed[n], label + 1) for label in range(len(t.classes))] for n, t in numbered]
-    refined = each(learning.REFINERS, labels)
+    refined = run.map_whole(learning.REFINERS, labels)
     models = one(learning.MODELS, zip(trainings, forests, rehearsed, refined, strict=True))
     return list(zip(trainings, models, strict=True))

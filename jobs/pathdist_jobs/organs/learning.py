@@ -1,4 +1,4 @@
-"""The stages that train: each wraps one step of `pathdist.organs.training`, for workers to run."""
+"""What workers run to train: each stage wraps one step of `pathdist.organs.training`."""
 
 import dataclasses
 import functools

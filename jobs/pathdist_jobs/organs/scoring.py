@@ -1,20 +1,22 @@
 """From held-out masks to scores with patient-bootstrap intervals."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pathdist.evaluation import MASK_METRICS, bootstrap_weights, mean_defined, percentile_interval
+from pathdist.evaluation import MASK_METRICS, bootstrap_weights, mean_defined
 from pathdist.organs.settings import OrgansSettings
 from pathdist_jobs.admission import patient_groups
 from pathdist_jobs.answers import Sheet
-from pathdist_jobs.organs.annotation import Findings
+from pathdist_jobs.evaluating import BOUNDS, Figure, add_figures, ok_for_all, with_bounds
+from pathdist_jobs.organs.findings import Findings
 from pathdist_jobs.organs.inputs import input_of
-from pathdist_jobs.organs.page import plane_pictures, score_sections
+from pathdist_jobs.organs.page import plane_pictures
+from pathdist_jobs.organs.score_page import score_sections
 from pathdist_jobs.organs.stages import SCORES
 from pathdist_jobs.run import Run
 from pathdist_storage.classes import Classes
@@ -26,7 +28,6 @@ from pathdist_storage.store import Result, load_all
 if TYPE_CHECKING:
     import xarray as xr
 
-BOUNDS = ("value", "low", "high")
 VARIABLES = {
     "score": Variable(
         ("learner", "image", "class", "metric"), "float64", "held-out score; NaN if it was not contoured"
@@ -64,9 +65,7 @@ def finish_with_scores(
     scored = [
         [_score(run, cases, held_out, one, settings) for one in own] for own in held_out.rounds.values()
     ]
-    # Learners are compared on the same cases, so one that fails for any of them counts for none.
-    everything = [results for own in scored for results in own]
-    outcomes = [min(own, key=lambda result: result.ok) for own in zip(*everything, strict=True)]
+    outcomes = ok_for_all(results for own in scored for results in own)
     rows = [row for row, outcome in enumerate(outcomes) if outcome.ok]
     score = np.full((len(learners), len(cases), len(names), len(MASK_METRICS)), np.nan)
     true_volume = np.full(score.shape[1:3], np.nan)
@@ -80,8 +79,8 @@ def finish_with_scores(
     values = {
         "score": score,
         "true_volume_ml": true_volume,
-        "per_class": _with_bounds(per_class),
-        "macro": _with_bounds(mean_defined(per_class, axis=2)),
+        "per_class": with_bounds(per_class),
+        "macro": with_bounds(mean_defined(per_class, axis=2)),
     }
     coordinates = {"learner": learners, "class": names, "metric": list(MASK_METRICS), "bound": list(BOUNDS)}
     dataset = declared_dataset(VARIABLES, values, **coordinates)
@@ -99,25 +98,17 @@ def finish_with_scores(
     ]
     outputs = findings.outputs()
     assert outputs.dataset is not None
-    figures, metrics = _figures(dataset)
     each = (
         (cases[row].image, cases[row].patient, learner, name, *score[i, row, column].round(6).tolist())
         for i, learner in enumerate(learners)
         for row in rows
         for column, name in enumerate(names)
     )
-    outputs = dataclasses.replace(
-        outputs,
-        dataset=outputs.dataset.assign(dataset.data_vars),
-        sheets={
-            **outputs.sheets,
-            "metrics.csv": Sheet(("method", "class", "metric", *BOUNDS), figures),
-            "scores.csv": Sheet(("image", "patient", "method", "class", *MASK_METRICS), each),
-        },
-        sections=[*score_sections(dataset, held_out.protocol, settings.evaluation), *outputs.sections],
-        pictures=lambda row: plane_pictures(shown[row], learnt[row], truth=outcomes[row]),
-        metrics=metrics,
-    )
+    outputs.dataset = outputs.dataset.assign(dataset.data_vars)
+    outputs.sheets["scores.csv"] = Sheet(("image", "patient", "method", "class", *MASK_METRICS), each)
+    outputs.sections = [*score_sections(dataset, held_out.protocol, settings.evaluation), *outputs.sections]
+    outputs.pictures = lambda row: plane_pictures(shown[row], learnt[row], truth=outcomes[row])
+    add_figures(outputs, _figures(values, learners, names), "class", "classes")
     return run.finish(answers, outputs, settings=settings, seed=seed)
 
 
@@ -148,10 +139,6 @@ def _resampled(score: NDArray[Any], cases: Sequence[Case], replicates: int, seed
     return sums / np.where(counts > 0, counts, np.nan)
 
 
-def _with_bounds(replicates: NDArray[Any]) -> NDArray[Any]:
-    return np.stack([replicates[0], *percentile_interval(replicates[1:])], axis=-1)
-
-
 def _with_dice(details: Sequence[str], dice: NDArray[np.float64]) -> list[str]:
     return [
         f"{line}, " + ("not contoured" if np.isnan(value) else f"Dice {value:.2f}")
@@ -159,18 +146,9 @@ def _with_dice(details: Sequence[str], dice: NDArray[np.float64]) -> list[str]:
     ]
 
 
-def _figures(dataset: "xr.Dataset") -> tuple[list[tuple[Any, ...]], dict[str, Any]]:
-    """Return the rows of metrics.csv, and the same figures for run.json."""
-    rows, metrics = [], {}
-    for learner in dataset["learner"].values.tolist():
-        own = dataset.sel(learner=learner)
-        groups = {}
-        tables = zip(dataset["class"].values.tolist(), own["per_class"].values, strict=True)
-        for name, table in [("", own["macro"].values), *tables]:
-            figures = dict(zip(MASK_METRICS, table.round(6).tolist(), strict=True))
-            rows += [(learner, name, metric, *figure) for metric, figure in figures.items()]
-            groups[name] = {
-                metric: dict(zip(BOUNDS, figure, strict=True)) for metric, figure in figures.items()
-            }
-        metrics[learner] = groups.pop("") | {"classes": groups}
-    return rows, metrics
+def _figures(
+    values: dict[str, NDArray[Any]], learners: Sequence[str], names: Sequence[str]
+) -> Iterator[Figure]:
+    for learner, macro, per_class in zip(learners, values["macro"], values["per_class"], strict=True):
+        for name, table in zip(["", *names], [macro, *per_class], strict=True):
+            yield from ((learner, name, *figure) for figure in zip(MASK_METRICS, table, strict=True))

@@ -1,4 +1,4 @@
-"""The stages that segment and score: what workers run. Those that train are in `learning`."""
+"""What workers run on scans: to segment them, and to compare them with their masks."""
 
 import functools
 from dataclasses import dataclass

@@ -12,8 +12,8 @@ from pathdist.mammo import Marks, Spots, pixels_to_mm, sensitivity_at, sweep_clu
 from pathdist.simulate import simulate_mammogram
 from pathdist_jobs import mammo
 from pathdist_jobs.forgetting import forget
-from pathdist_jobs.mammo.annotation import answer_for
 from pathdist_jobs.mammo.demo import QUICK, write_cohort
+from pathdist_jobs.mammo.findings import answer_for
 from pathdist_jobs.mammo.stages import clustered
 from pathdist_jobs.run import Run
 from pathdist_storage import codec

@@ -1,4 +1,4 @@
-"""The stages that fit detectors and score them: what workers run to train and evaluate."""
+"""What workers run to train and to score."""
 
 import functools
 from dataclasses import dataclass
