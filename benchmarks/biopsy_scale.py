@@ -18,10 +18,10 @@ from pathdist_jobs.runner.cluster import Cluster
 BAGS, REGIONS, TERMS, FACTORS, FEATURES, TESTED = 6972, 12, 15, 40, 471, 500
 
 
-def cohort():
+def cohort(bags):
     """Regions mix a few factors; a term raises one factor in one region."""
     rng = np.random.default_rng(0)
-    targets = rng.random(((BAGS + TESTED) // 3 + 1, TERMS)).repeat(3, axis=0)[: BAGS + TESTED] < 0.3
+    targets = rng.random((bags // 3 + 1, TERMS)).repeat(3, axis=0)[:bags] < 0.3
     factors = rng.standard_normal((len(targets), REGIONS, FACTORS), np.float32)
     rows, terms = np.nonzero(targets)
     factors[rows, rng.integers(REGIONS, size=len(rows)), terms] += 4
@@ -51,7 +51,7 @@ def worker_peak_kb():
 
 def main():
     methods = arguments(__doc__, methods="s-mimlgp,gp-miml,citation-knn,mimlsvm").methods.split(",")
-    bags, targets = cohort()
+    bags, targets = cohort(BAGS + TESTED)
     with scratch() as folder:
         rows = [measure(method, bags, targets, folder) for method in methods]
     print_table(["method", "fit, s", "predict, ms a bag", "worker's peak, MB", "macro AUC"], rows)

@@ -5,29 +5,18 @@ Start-up is left out by taking the difference between a short run and a long one
 
 import imagecodecs
 import numpy as np
-import pywt
 from PIL import Image
-from skimage import color, graph, segmentation, transform
 
 from benchmarks.common import arguments, best_time, pathdist, print_table, scratch
+from benchmarks.peers import stock_cut, stock_features
 from pathdist_jobs.biopsy.demo import write_cohort
 
 FEW, PEER_IMAGES = 8, 3
 
 
 def stock_pipeline(path):
-    """The paper's steps: shrink, cut, convert to LUV, transform, and average over regions."""
     rgb = np.asarray(Image.open(path))
-    small = np.asarray(Image.fromarray(rgb).resize((200, 150), Image.Resampling.BOX))
-    superpixels = segmentation.slic(small, n_segments=400, start_label=0)
-    similarity = graph.rag_mean_color(small, superpixels, mode="similarity")
-    labels = graph.cut_normalized(superpixels, similarity, rng=0)
-    luv = color.rgb2luv(rgb)
-    bands = pywt.dwt2(luv[..., 0], "haar")[1]
-    channels = [transform.downscale_local_mean(luv[..., channel], 8) for channel in range(3)]
-    channels += [np.sqrt(transform.downscale_local_mean(band**2, 4)) for band in bands]
-    owner = transform.resize(labels, channels[0].shape, order=0, preserve_range=True)
-    return [[channel[owner == region].mean() for channel in channels] for region in np.unique(owner)]
+    return stock_features(rgb, stock_cut(rgb))
 
 
 def write_varied(fields, folder, numbers):

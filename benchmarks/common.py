@@ -41,6 +41,12 @@ def best_time(function, repeats=3):
     return min(times)
 
 
+def timed(function, *positional, clock=time.process_time, **keywords):
+    """Call a function once, and return what it gave and the seconds that it took."""
+    started = clock()
+    return function(*positional, **keywords), clock() - started
+
+
 @dataclass
 class Measured:
     summary: dict

@@ -5,12 +5,11 @@ fastrvm is timed too if it is installed.
 
 import importlib.util
 import multiprocessing
-import time
 
 import numpy as np
 from sklearn.svm import SVC
 
-from benchmarks.common import arguments, best_time, print_table
+from benchmarks.common import arguments, best_time, print_table, timed
 from pathdist.classifiers import ARVM, RVM, IncrementalSVM
 from pathdist.evaluation import patient_folds
 from pathdist.mammo import Mammogram, Marks, extract, find_tissue, pixels_to_mm
@@ -49,9 +48,7 @@ def windows(folder):
 
 
 def seconds(function, *inputs):
-    started = time.process_time()
-    function(*inputs)
-    return time.process_time() - started
+    return timed(function, *inputs)[1]
 
 
 def compare_errors(X, y, patients):

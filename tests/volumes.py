@@ -37,6 +37,14 @@ def dicom_series(values, affine, *, number=1, patient="p"):
     return slices
 
 
+def dicom_mammogram(pixels, spacing_mm):
+    (image,) = dicom_series(np.zeros((1, 1, 1)), np.diag([spacing_mm, spacing_mm, 1, 1]))
+    image.SOPClassUID, image.Modality = uid.DigitalMammographyXRayImageStorageForPresentation, "MG"
+    image.RescaleIntercept = 0
+    image.set_pixel_data(pixels, "MONOCHROME2", 16)
+    return image
+
+
 def saved(dataset):
     file = io.BytesIO()
     dataset.save_as(file, enforce_file_format=True)

@@ -154,11 +154,12 @@ def better_covariance(likelihood: Likelihood, mode: Floats, covariance: Floats) 
     """
     rank, terms = mode.shape
     precision = np.linalg.inv(covariance)
-    inverse = linalg.lapack.dpotri(_posterior_factor(likelihood, mode, precision), True, overwrite_c=True)[0]
-    traces = np.tril(np.einsum("kmlm->lk", inverse.T.reshape(terms, rank, terms, rank)))
+    # A^-1 = R'R, so a block's trace is the product of two of R's blocks of columns.
+    root = linalg.lapack.dtrtri(_posterior_factor(likelihood, mode, precision), True, overwrite_c=True)[0]
+    blocks = root.T.reshape(terms, -1)
     # The jitter keeps a term that no label informs at its prior variance.
     jitter = 1e-6 * rank
-    pull = (rank + jitter) * precision - precision @ (traces + np.tril(traces, -1).T) @ precision
+    pull = (rank + jitter) * precision - precision @ (blocks @ blocks.T) @ precision
     root, inverse_root = _power(pull, 0.5), _power(pull, -0.5)
     better = inverse_root @ _power(root @ (mode.T @ mode + jitter * covariance) @ root, 0.5) @ inverse_root
     return better + 1e-3 * np.trace(better) / terms * np.eye(terms)

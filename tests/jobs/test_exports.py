@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import shapely
 from PIL import ExifTags, Image
-from pydicom import uid
 
 from pathdist.errors import RefusedError
 from pathdist.simulate import CT_ORGANS, simulate_ct
@@ -19,7 +18,7 @@ from pathdist_jobs.organs import demo as organs_demo
 from pathdist_storage.images import decode_grey
 from pathdist_storage.tables import csv_bytes
 from tests.support import rows_of
-from tests.volumes import dicom_series, nifti, saved
+from tests.volumes import dicom_mammogram, dicom_series, nifti, saved
 
 
 def manifest(folder, columns, *rows):
@@ -63,10 +62,7 @@ def test_sr_holds_the_clusters_of_results_csv(tmp_path, options):
     marks = tmp_path / "train-marks.csv"
     mammo.train(cohort, tmp_path / "model", marks=marks, settings=mammo_demo.QUICK, **options)
     picture = "train/train-001-0.png"
-    (image,) = dicom_series(np.zeros((1, 1, 1)), np.eye(4))
-    image.SOPClassUID, image.Modality = uid.DigitalMammographyXRayImageStorageForPresentation, "MG"
-    image.RescaleIntercept = 0
-    image.set_pixel_data(decode_grey((tmp_path / picture).read_bytes()), "MONOCHROME2", 16)
+    image = dicom_mammogram(decode_grey((tmp_path / picture).read_bytes()), 0.1)
     (tmp_path / "view.dcm").write_bytes(saved(image))
     listed = manifest(tmp_path, ("image", "spacing_mm"), ("view.dcm", 0.1), (picture, 0.1))
     dataset = mammo.annotate(listed, tmp_path / "model", tmp_path / "out", export="dicom-sr", **options)
