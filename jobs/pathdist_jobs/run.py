@@ -101,8 +101,10 @@ class Run:
         """List the cases. Note any problems of the task's own in the manifest's table before `admit`."""
         self._listed_at = time.time()
         ours = [self.options.store, *([self.out.path] if self.out else [])]
+        # A call that is refused, or only checks, must not make a store.
+        store = self._runner().store if locations.is_folder(locations.locate(self.options.store)) else None
         self.manifest = read_input(
-            path, layout, required=required, columns=self.options.columns, exclude=ours
+            path, layout, required=required, columns=self.options.columns, exclude=ours, store=store
         )
         return self.manifest
 
@@ -110,7 +112,7 @@ class Run:
         """Refuse a faulty manifest, or return its cases with their sources, less any forgotten patient's."""
         self.manifest.check()
         cases = self.manifest.cases
-        if images or locations.is_folder(locations.locate(self.options.store)):
+        if images or self.runner:
             runner = self._runner()
             cases = [case for case in cases if not runner.tombstones.has_patient(case.patient)]
             if images:

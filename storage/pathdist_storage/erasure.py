@@ -32,7 +32,7 @@ def erase(store: Store) -> int:
             rewrite_parts(store, [key], lambda entry: entry.unit not in erased)
     else:
         raise RunFailedError(f"other runs keep writing the patient's data to {store.location}; stop them")
-    for key in store.sizes(MODEL_STAGE):
+    for key in store.sizes(MODEL_STAGE) | store.sizes(ledger.SAME_HEADERS):
         store.delete(key)
     store.sweep_unfinished(older_than_s=0)
     for name in (ledger.FILE_DIGESTS, ledger.PATIENT_IMAGES):

@@ -9,6 +9,8 @@ Pair = tuple[str, str]
 
 FILE_DIGESTS = "_digests"
 """Hashed path and state of a file -> digest of its bytes. Disposable."""
+SAME_HEADERS = "_headers"
+"""Hashed path and state of a file -> those of another of the same series or patient. Disposable."""
 PATIENT_IMAGES = "_patients"
 """Hashed patient id -> digest of each image ever seen under it, so that old versions can be erased too."""
 

@@ -12,6 +12,7 @@ from pathdist_storage import locations, tables
 from pathdist_storage.locations import StrPath
 from pathdist_storage.paths import PathResolver
 from pathdist_storage.sources import Source
+from pathdist_storage.store import Store
 from pathdist_storage.tables import Row, Table
 
 _ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
@@ -44,17 +45,17 @@ class Layout:
     """The manifest columns that the task reads, besides ``image``, ``patient`` and ``mask``."""
     folder_is_case: bool = False
     """Whether a row's folder is one case, such as a DICOM series, and not a case for each image in it."""
-    find: Callable[[str, list[str]], list[Case]] | None = None
-    """Makes the cases of a folder from its location and relative file names; by default, by suffix."""
+    find: Callable[[str, list[str], Store | None], list[Case]] | None = None
+    """Makes a folder's cases from its location, relative file names and a store; by default, by suffix."""
     companions: Callable[[str], tuple[str, ...]] | None = None
     """Gives the other files that belong to an image, for formats that keep their pixels apart."""
 
     def files_of(self, location: str) -> tuple[str, ...]:
         return (location, *(self.companions(location) if self.companions else ()))
 
-    def cases_in(self, folder: str, names: list[str]) -> list[Case]:
+    def cases_in(self, folder: str, names: list[str], store: Store | None = None) -> list[Case]:
         if self.find:
-            return self.find(folder, names)
+            return self.find(folder, names, store)
         images = [name for name in names if name.lower().endswith(self.suffixes)]
         return [Case(name, self.files_of(f"{folder}/{name}")) for name in images]
 
@@ -97,11 +98,12 @@ def read_input(
     required: Sequence[str] = (),
     columns: Mapping[str, str] | None = None,
     exclude: Iterable[StrPath] = (),
+    store: Store | None = None,
 ) -> Manifest:
     """List the cases of a manifest, a folder or one image. Problems in rows wait for `Manifest.check`.
 
     ``required`` columns must be filled in every row, and call for a manifest. ``columns`` maps the file's
-    column names to ours. Folders in ``exclude`` are not searched.
+    column names to ours. Folders in ``exclude`` are not searched. A ``store`` spares a folder's headers.
     """
     location = locations.locate(path)
     is_folder = locations.is_folder(location)
@@ -114,7 +116,7 @@ def read_input(
         root = os.path.realpath(location)
         inside = tuple(folder for folder in outputs if not f"{root}/".startswith(folder))
         names = [name for name in _listed(location) if not f"{root}/{name}".startswith(inside)]
-        cases = layout.cases_in(location, names)
+        cases = layout.cases_in(location, names, store)
     else:
         try:
             locations.file_state(location)

@@ -113,7 +113,7 @@ def identify(
     files = list(dict.fromkeys(file for group in inputs for file in group))
     states: dict[str, FileState] = {}
     problems: dict[str, str] = {}
-    for file, state in zip(files, store.each(_state, files), strict=True):
+    for file, state in zip(files, store.each(state_or_error, files), strict=True):
         if isinstance(state, FileState):
             states[file] = state
         else:
@@ -130,7 +130,7 @@ def identify(
     for file, digest in zip(unknown, hash_all(unknown), strict=True):
         if not isinstance(digest, str):
             problems[file] = str(digest)
-        elif _state(file) != states[file]:
+        elif state_or_error(file) != states[file]:
             problems[file] = STILL_CHANGING
         else:
             digests[file] = digest
@@ -170,7 +170,7 @@ def reason_for(error: OSError) -> str:
     return f"the file cannot be read: {error.strerror or type(error).__name__}"
 
 
-def _state(location: str) -> FileState | UnavailableError:
+def state_or_error(location: str) -> FileState | UnavailableError:
     try:
         return locations.file_state(location)
     except OSError as error:

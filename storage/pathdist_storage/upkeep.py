@@ -79,8 +79,8 @@ def prune(store: Store, *, keep_days: float, apply: bool) -> dict[str, Pruning]:
     if apply:
         for key in old_records:
             store.delete(key)
-        ledger.rewrite(store, ledger.FILE_DIGESTS, lambda pair: True)
-        ledger.rewrite(store, ledger.PATIENT_IMAGES, lambda pair: True)
+        for name in (ledger.FILE_DIGESTS, ledger.SAME_HEADERS, ledger.PATIENT_IMAGES):
+            ledger.rewrite(store, name, lambda pair: True)
         store.sweep_unfinished(older_than_s=UNFINISHED_AFTER_S)
         if Tombstones.read(store) != tombstones:
             erasure.erase(store)

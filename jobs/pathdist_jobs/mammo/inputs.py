@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from pathdist.errors import CaseError
 from pathdist.mammo.tissue import check_spacing
 from pathdist_jobs.checking import check_headers
 from pathdist_jobs.mammo.stages import Input
@@ -10,30 +9,34 @@ from pathdist_jobs.mammo.truth import read_truth
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run, job
 from pathdist_storage import mammograms
+from pathdist_storage.headers import UNREADABLE, read_headers
 from pathdist_storage.locations import open_file
 from pathdist_storage.manifest import Case, Layout, Manifest
+from pathdist_storage.store import Store
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-def _find(folder: str, names: list[str]) -> list[Case]:
+def _patient_in(location: str) -> str | None:
+    with open_file(location) as file:
+        return mammograms.patient_id(file)
+
+
+def find_mammograms(folder: str, names: list[str], store: Store | None) -> list[Case]:
     """Take pictures by their suffix and DICOM files by their content, as an export's often have none."""
-    cases = []
-    for name in names:
-        location, patient = f"{folder}/{name}", None
-        if not name.lower().endswith(mammograms.PICTURE_SUFFIXES):
-            try:
-                with open_file(location) as file:
-                    patient = mammograms.patient_id(file)
-            except (OSError, CaseError):  # the run lists it with its reason
-                patient = ""
-        if patient is not None or name.lower().endswith(mammograms.SUFFIXES):
-            cases.append(Case(name, (location,), patient or ""))
-    return cases
+    others = [name for name in names if not name.lower().endswith(mammograms.PICTURE_SUFFIXES)]
+    headers = read_headers(_patient_in, mammograms.VERSION, [f"{folder}/{name}" for name in others], store)
+    # The run lists an unreadable file with its reason.
+    patients = {name: "" if each is UNREADABLE else each for name, each in zip(others, headers, strict=True)}
+    return [
+        Case(name, (f"{folder}/{name}",), patients.get(name) or "")
+        for name in names
+        if patients.get(name) is not None or name.lower().endswith(mammograms.SUFFIXES)
+    ]
 
 
-LAYOUT = Layout(mammograms.SUFFIXES, columns=("spacing_mm", "complete"), find=_find)
+LAYOUT = Layout(mammograms.SUFFIXES, columns=("spacing_mm", "complete"), find=find_mammograms)
 
 
 def read_spacings(manifest: Manifest) -> dict[str, float | None]:

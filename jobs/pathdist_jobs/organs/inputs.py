@@ -2,42 +2,39 @@
 
 import posixpath
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from pathdist.errors import CaseError
 from pathdist_jobs.checking import check_headers
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.organs.stages import Input
 from pathdist_jobs.run import Run, job
 from pathdist_storage import scans
 from pathdist_storage.classes import Classes, read_classes
+from pathdist_storage.headers import UNREADABLE, read_headers
 from pathdist_storage.manifest import Case, Layout
+from pathdist_storage.store import Store
 from pathdist_storage.tables import Row
 
 if TYPE_CHECKING:
     import xarray as xr
 
-UNREADABLE = "unreadable"
 
-
-def find_scans(folder: str, names: list[str]) -> list[Case]:
+def find_scans(folder: str, names: list[str], store: Store | None) -> list[Case]:
     """Make a case of each volume or picture, and of each folder's DICOM series, whatever their names."""
-    cases = []
-    series: dict[str, dict[tuple[str, str], list[str]]] = defaultdict(lambda: defaultdict(list))
+    cases, others = [], []
     for name in names:
-        location = f"{folder}/{name}"
         if name.lower().endswith(scans.SUFFIXES) and not name.lower().endswith(".dcm"):
-            cases.append(Case(name, (location,)))
-            continue
-        try:
-            identity = scans.slice_identity(location)
-        except (CaseError, OSError):
-            identity = (UNREADABLE, "")
+            cases.append(Case(name, (f"{folder}/{name}",)))
+        else:
+            others.append(name)
+    identities = read_headers(scans.slice_identity, scans.VERSION, [f"{folder}/{n}" for n in others], store)
+    series: dict[str, dict[Any, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name, identity in zip(others, identities, strict=True):
         if identity:
-            series[posixpath.dirname(name)][identity].append(location)
+            series[posixpath.dirname(name)][identity].append(f"{folder}/{name}")
     for directory, found in series.items():
         # A damaged file may be a slice of any series here, and none may pass for whole without it.
-        damaged = found.pop((UNREADABLE, ""), [])
+        damaged = found.pop(UNREADABLE, [])
         for (uid, patient), files in found.items() or [(("", ""), [])]:
             cases.append(Case(directory or ".", (*files, *damaged), patient, Row(0, {"series": uid})))
     return sorted(cases, key=lambda case: case.key)

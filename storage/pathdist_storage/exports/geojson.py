@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist_storage.images import as_displayed
-from pathdist_storage.outlines import outlines
+from pathdist_storage.outlines import polygons
 
 _UNDO_ORIENTATION = {6: 8, 8: 6}  # the other six undo themselves
 _GOLDEN_ANGLE = 0.381966
@@ -46,14 +46,12 @@ def regions_geojson(parts: Iterable[Regions], terms: Sequence[str], *, orientati
         label_map = as_displayed(part.label_map, _UNDO_ORIENTATION.get(orientation, orientation))
         scale = np.array([width / label_map.shape[1], height / label_map.shape[0]])
         for region in np.flatnonzero(~np.isnan(part.probabilities).all(axis=1)):
-            polygons = [
-                [(np.vstack([ring, ring[:1]]) * scale + (left, top)).round(2).tolist() for ring in rings]
-                for rings in outlines(label_map == region)
+            pieces = [
+                [(ring * scale + (left, top)).round(2).tolist() for ring in rings]
+                for rings in polygons(label_map == region)
             ]
-            if polygons:
-                kind, coordinates = (
-                    ("Polygon", polygons[0]) if len(polygons) == 1 else ("MultiPolygon", polygons)
-                )
+            if pieces:
+                kind, coordinates = ("Polygon", pieces[0]) if len(pieces) == 1 else ("MultiPolygon", pieces)
                 features.append({
                     "type": "Feature",
                     "geometry": {"type": kind, "coordinates": coordinates},
