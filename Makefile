@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-slow test-encoders lint bench
+.PHONY: demo test test-slow test-encoders lint bench accuracy
 
 demo: $(INSTALLED)
 	$(BIN)/pathdist demo
@@ -17,8 +17,10 @@ test-encoders: .venv-encoders/installed
 	.venv-encoders/bin/python -m pytest tests/jobs/biopsy/test_encoders.py
 
 # DATA is the folder that docs/benchmarks/README.md describes.
-bench: $(INSTALLED)
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks $(if $(DATA),--data "$(DATA)")
+bench: SUITE := speed
+accuracy: SUITE := accuracy
+bench accuracy: $(INSTALLED)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks --suite $(SUITE) $(if $(DATA),--data "$(DATA)")
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

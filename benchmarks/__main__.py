@@ -1,13 +1,37 @@
-"""Run every benchmark, one after another: ``python -m benchmarks --data DIR``."""
+"""Run a suite of benchmarks, one after another: ``python -m benchmarks [--suite accuracy] --data DIR``."""
 
 import subprocess
 import sys
-from pathlib import Path
+import time
 
-failed = []
-for script in sorted(Path(__file__).parent.glob("[a-z]*.py")):
-    if "arguments(" in script.read_text("utf-8") and script.stem != "common":
-        print(f"\n# {script.stem}", flush=True)
-        if subprocess.run([sys.executable, "-m", f"benchmarks.{script.stem}", *sys.argv[1:]]).returncode:
-            failed.append(script.stem)
-sys.exit(f"These did not finish: {', '.join(failed)}" if failed else 0)
+from benchmarks.common import arguments
+
+# Each suite's scripts that make their own inputs, then those that need the public data.
+SUITES = {
+    "speed": (
+        [
+            *("start", "interfaces", "estimators", "mammo_speed"),
+            *("biopsy_speed", "biopsy_scale", "biopsy_slides", "biopsy_text", "biopsy_report"),
+        ],
+        ["mammo_classifiers", "organs_tree", "organs_peer --trees 2,20 --scans 3", "organs_scale", "archive"],
+    ),
+    "accuracy": (
+        ["faults"],
+        [
+            *("biopsy_accuracy", "biopsy_bags", "biopsy_ncut", "mammo_accuracy", "organs_accuracy"),
+            *("organs_peer --sets horses", "organs_peer --sets ct,hippocampus --trees 20", "organs_flags"),
+        ],
+    ),
+}
+
+options, failed = arguments(__doc__, suite="speed"), []
+simulated, real = SUITES[options.suite]
+for script in simulated + (real if options.data else []):
+    print(f"\n# {script}", flush=True)
+    data, started = ["--data", options.data] if options.data else [], time.perf_counter()
+    if subprocess.run([sys.executable, "-m", *f"benchmarks.{script}".split(), *data]).returncode:
+        failed.append(script)
+    print(f"\n{time.perf_counter() - started:.0f} s", flush=True)
+if not options.data:
+    print(f"\nLeft out, as they need the public data: {'; '.join(real)}")
+sys.exit(f"These did not finish: {'; '.join(failed)}" if failed else 0)

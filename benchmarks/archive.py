@@ -135,7 +135,9 @@ def scheduler(options, images, folder):
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, part="paper,workers,tenfold,scheduler", images=6972, keep="")
+    options = arguments(
+        __doc__, needs_data=True, part="paper,workers,tenfold,scheduler", images=6972, keep=""
+    )
     with scratch() as folder:
         parts = [globals()[part] for part in options.part.split(",")]
         print_table(

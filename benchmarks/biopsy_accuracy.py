@@ -13,7 +13,9 @@ PEER_SEEDS, PEER_EPOCHS, PEER_BATCH = 3, 30, 32
 
 
 def main():
-    options = arguments(__doc__, sets="ebhi,consep", presets="default,paper", encoders="", store="")
+    options = arguments(
+        __doc__, needs_data=True, sets="ebhi,consep", presets="default,paper", encoders="", store=""
+    )
     names, rows = [name for name in options.encoders.split(",") if name], []
     encoders = [word for name in names for word in ("--encoder", name)]
     with scratch() as folder:

@@ -23,7 +23,10 @@ def scores(truth, probability):
 
 
 def main():
-    options, rows = arguments(__doc__, sets="scene,reuters,birds,musk1,elephant", splits=5), []
+    options, rows = (
+        arguments(__doc__, needs_data=True, sets="scene,reuters,birds,musk1,elephant", splits=5),
+        [],
+    )
     for name in options.sets.split(","):
         data = dict(np.load(options.data / "bags" / f"{name}.npz"))
         labels = data["labels"].astype(int)

@@ -11,7 +11,7 @@ from tests.biopsy_support import cut_ratios
 
 
 def main():
-    options, settings, rows = arguments(__doc__, images=6), RegionSettings(), []
+    options, settings, rows = arguments(__doc__, needs_data=True, images=6), RegionSettings(), []
     for name in ("skin", "ebhi", "consep"):
         paths = sorted((options.data / "biopsy" / name / "images").iterdir())
         pairs, areas, pieces = [], [], []

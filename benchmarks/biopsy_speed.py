@@ -1,6 +1,7 @@
 """Annotating 2048 x 1536 JPEGs through the command line on one worker, beside the stock-library pipeline.
 
-Start-up is left out by taking the difference between a short run and a long one.
+Start-up is left out by taking the difference between a short run and a long one. Without ``--data`` the
+images are simulated.
 """
 
 import imagecodecs
@@ -9,6 +10,7 @@ from PIL import Image
 
 from benchmarks.common import arguments, best_time, pathdist, print_table, scratch
 from benchmarks.peers import stock_cut, stock_features
+from pathdist.simulate import BIOPSY_TERMS, simulate_biopsy
 from pathdist_jobs.biopsy.demo import write_cohort
 
 FEW, PEER_IMAGES = 8, 3
@@ -29,9 +31,11 @@ def write_varied(fields, folder, numbers):
 
 def main():
     options = arguments(__doc__, images=200)
-    fields = [
-        np.asarray(Image.open(path)) for path in sorted((options.data / "biopsy/skin/images").iterdir())
-    ]
+    if options.data:
+        fields = [np.asarray(Image.open(path)) for path in sorted(options.data.glob("biopsy/skin/images/*"))]
+    else:
+        rng = np.random.default_rng(0)
+        fields = [simulate_biopsy([term], shape=(1536, 2048), rng=rng).rgb for term in BIOPSY_TERMS]
     with scratch() as folder:
         few = write_varied(fields, folder / "few", range(FEW))
         many = write_varied(fields, folder / "many", range(FEW, 2 * FEW + options.images))

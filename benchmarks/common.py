@@ -15,10 +15,10 @@ from pathlib import Path
 import psutil
 
 
-def arguments(description, **extra):
+def arguments(description, *, needs_data=False, **extra):
     """Parse ``--data DIR``, and an option for each keyword, whose value is its default."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--data", type=Path, help="the folder of public data sets")
+    parser.add_argument("--data", type=Path, required=needs_data, help="the folder of public data sets")
     for name, default in extra.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=type(default), default=default)
     return parser.parse_args()

@@ -10,6 +10,7 @@ from sklearn.datasets import make_classification, make_friedman1
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC
 
 from benchmarks import peers
@@ -103,11 +104,24 @@ def kernels():
 def forests():
     ours = NeighbourhoodForest(random_state=0)
     limits = {"max_features": ours.candidates, "max_depth": ours.depth, "min_samples_leaf": ours.leaf}
+    theirs = RandomForestRegressor(ours.trees, **limits, random_state=0)
+
+    def shared_leaves(X, y):
+        forest = clone(theirs).fit(X, y)
+        leaves = OneHotEncoder().fit(forest.apply(X))
+        members = leaves.transform(forest.apply(X)).T.tocsr()
+
+        def predict(new):
+            shared = (leaves.transform(forest.apply(new)) @ members).tolil()
+            pairs = zip(shared.rows, shared.data, strict=True)
+            return [y[np.take(rows, np.argsort(counts)[-ours.neighbours :])].mean() for rows, counts in pairs]
+
+        return predict
+
     learners = {
         "NeighbourhoodForest": fitting(ours, "predict"),
-        "peer: RandomForestRegressor": fitting(
-            RandomForestRegressor(ours.trees, **limits, random_state=0), "predict"
-        ),
+        "peer: RandomForestRegressor, neighbours by shared leaves": shared_leaves,
+        "the same, with its own means and no neighbours": fitting(theirs, "predict"),
     }
 
     def inputs_of(rows):

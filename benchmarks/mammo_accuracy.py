@@ -44,7 +44,7 @@ def film_model(data, folder):
 
 
 def main():
-    given = arguments(__doc__, sets="inbreast,mias", runs=",".join([*RUNS, "transfer"]))
+    given = arguments(__doc__, needs_data=True, sets="inbreast,mias", runs=",".join([*RUNS, "transfer"]))
     rows = []
     for name in given.sets.split(","):
         for run in given.runs.split(","):

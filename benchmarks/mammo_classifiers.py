@@ -120,14 +120,14 @@ def compare_updates(X, y):
 
 
 def main():
-    given = arguments(__doc__, parts="errors,fits,updates")
+    given = arguments(__doc__, needs_data=True, part="errors,fits,updates")
     X, y, patients = windows(given.data / "mammo" / "inbreast")
     shuffled = np.random.default_rng(0).permutation(len(y))
-    if "errors" in given.parts:
+    if "errors" in given.part:
         compare_errors(X, y, patients)
-    if "fits" in given.parts:
+    if "fits" in given.part:
         compare_fits(X[shuffled], y[shuffled])
-    if "updates" in given.parts:
+    if "updates" in given.part:
         compare_updates(X[shuffled], y[shuffled])
 
 

@@ -127,13 +127,13 @@ def bootstrap():
 
 
 def main():
-    given = arguments(__doc__, parts="scans,images,bootstrap")
+    given = arguments(__doc__, part="scans,images,bootstrap")
     cv2.setNumThreads(1)
-    if "scans" in given.parts:
+    if "scans" in given.part:
         compare_scans()
-    if "images" in given.parts:
+    if "images" in given.part:
         whole_images(given.data)
-    if "bootstrap" in given.parts:
+    if "bootstrap" in given.part:
         bootstrap()
 
 

@@ -7,7 +7,9 @@ from benchmarks.organs_common import train
 
 
 def main():
-    options = arguments(__doc__, sets="ct,hippocampus,horses", presets="default,paper", work="")
+    options = arguments(
+        __doc__, needs_data=True, sets="ct,hippocampus,horses", presets="default,paper", work=""
+    )
     rows = []
     with scratch() as temporary:
         work = Path(options.work or temporary)

@@ -19,7 +19,7 @@ def cut_through_the_parotids(scan, truth):
 
 
 def main():
-    options = arguments(__doc__, work="")
+    options = arguments(__doc__, needs_data=True, work="")
     folder, rng = options.data / "organs" / "ct", np.random.default_rng(0)
     with scratch() as temporary:
         segmenter = Model(train(folder, Path(options.work or temporary))[0], "organs").fitted["segmenter"]

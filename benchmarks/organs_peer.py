@@ -3,14 +3,13 @@
 It keeps each organ's largest component, and gets whichever background weight is best on the test scans.
 """
 
-import time
 from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
 from sklearn.ensemble import RandomForestClassifier
 
-from benchmarks.common import arguments, best_time, print_table, scratch
+from benchmarks.common import arguments, best_time, print_table, scratch, timed
 from benchmarks.organs_common import load, sample, train
 from pathdist.organs import OrgansSettings
 from pathdist.organs.features import image_channels, measure, smooth_stack
@@ -49,30 +48,40 @@ def own_time(folder, work, test):
     return best_time(lambda: [segmenter.segment(scan) for scan, _ in test], repeats=1)
 
 
+def peer_scores(forest, plan, test):
+    """Return the best mean Dice, its background weight, and the CPU seconds for a scan."""
+    seconds, scores = [], []
+    for scan, truth in test:
+        (shares, grid), taken = timed(probabilities, forest, plan, scan)
+        seconds.append(taken)
+        scores.append([dice(shares, grid, weight, scan, truth) for weight in BACKGROUND_WEIGHTS])
+    means = np.mean(scores, axis=0)
+    return means.max(), str(BACKGROUND_WEIGHTS[means.argmax()]), np.mean(seconds)
+
+
 def main():
-    options, rows = arguments(__doc__, sets="ct,hippocampus,horses", trees=32, scans=100, work=""), []
+    options = arguments(
+        __doc__, needs_data=True, sets="ct,hippocampus,horses", trees="32", scans=100, work=""
+    )
+    rows, settings = [], OrgansSettings()
     for name in options.sets.split(","):
-        folder, settings = options.data / "organs" / name, OrgansSettings()
+        folder, limits = options.data / "organs" / name, settings.forest
         training, test = load(folder, "train"), load(folder, "test")[: options.scans]
         plan, patches, features = sample(training, settings)
-        limits = settings.forest
+        own_s = own_time(folder, options.work, test) / len(test)
         forest = RandomForestClassifier(
-            options.trees,
             max_features=limits.candidates,
             max_depth=limits.depth,
             min_samples_leaf=limits.leaf,
             random_state=0,
-        ).fit(features.T, patches.labels[:, *(plan.radius + plan.search)])
-        peer_s, scores = 0, []
-        for scan, truth in test:
-            started = time.process_time()
-            shares, grid = probabilities(forest, plan, scan)
-            peer_s += time.process_time() - started
-            scores.append([dice(shares, grid, weight, scan, truth) for weight in BACKGROUND_WEIGHTS])
-        means = np.mean(scores, axis=0)
-        times = [seconds / len(test) for seconds in (peer_s, own_time(folder, options.work, test))]
-        rows.append([name, means.max(), str(BACKGROUND_WEIGHTS[means.argmax()]), *times])
-    print_table(["set", "Dice", "background weight", "a scan, CPU s", "pathdist, CPU s"], rows)
+            warm_start=True,
+        )
+        for trees in sorted(map(int, options.trees.split(","))):
+            forest.set_params(n_estimators=trees).fit(
+                features.T, patches.labels[:, *(plan.radius + plan.search)]
+            )
+            rows.append([name, trees, *peer_scores(forest, plan, test), own_s])
+    print_table(["set", "trees", "Dice", "background weight", "a scan, CPU s", "pathdist, CPU s"], rows)
 
 
 if __name__ == "__main__":

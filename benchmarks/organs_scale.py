@@ -1,6 +1,6 @@
 """Time and peak memory through the command line: training on the CT set, and segmenting large scans.
 
-``--steps`` picks among: train (its 40 scans, then annotate its 12), more (160 scans), large (512x512x300),
+``--part`` picks among: train (its 40 scans, then annotate its 12), more (160 scans), large (512x512x300),
 and fine (the large scan again, with a 1.4 mm model from four scans, so that it needs blocks).
 """
 
@@ -66,8 +66,8 @@ def train_fine(folder, work):
 
 
 def main():
-    options, runs = arguments(__doc__, steps="train,more,large,fine", work=""), {}
-    folder, steps = options.data / "organs" / "ct", options.steps.split(",")
+    options, runs = arguments(__doc__, needs_data=True, part="train,more,large,fine", work=""), {}
+    folder, steps = options.data / "organs" / "ct", options.part.split(",")
     with scratch() as temporary:
         work = Path(options.work or temporary)
 

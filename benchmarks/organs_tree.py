@@ -1,12 +1,10 @@
 """One tree against scikit-learn's RandomForestRegressor: the same matrix, targets and limits."""
 
-import time
-
 import numpy as np
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.metrics import r2_score
 
-from benchmarks.common import arguments, best_time, print_table
+from benchmarks.common import arguments, best_time, print_table, timed
 from benchmarks.organs_common import load, sample
 from pathdist.organs import OrgansSettings, forest_data
 from pathdist.organs.trees import grow_tree
@@ -27,9 +25,7 @@ def compare(folder):
         bootstrap=False,
         random_state=0,
     )
-    started = time.process_time()
-    peer.fit(rows, targets)
-    peer_s = time.process_time() - started
+    _, peer_s = timed(peer.fit, rows, targets)
     tree = grow_tree(data, limits, np.random.default_rng(0))
     fitted = np.column_stack([tree.node_means(axis) for axis in targets.T])[tree.leaves(rows)[:, 0]]
     fits = [r2_score(targets, each, multioutput="variance_weighted") for each in (fitted, peer.predict(rows))]
@@ -38,7 +34,7 @@ def compare(folder):
 
 
 def main():
-    options = arguments(__doc__, sets="ct,hippocampus")
+    options = arguments(__doc__, needs_data=True, sets="ct,hippocampus")
     times = ["a tree, s", "with binning and embedding, s", "scikit-learn, s", "ratio", "ratio, all in"]
     rows = [compare(options.data / "organs" / name) for name in options.sets.split(",")]
     print_table(["set", *times, "R2", "scikit-learn's R2"], rows)

@@ -1,8 +1,12 @@
+import importlib
+import typing
+
 import pytest
 from pydantic import Field
 
 from pathdist.errors import RefusedError
 from pathdist.settings import Settings
+from pathdist_jobs import tasks
 from pathdist_jobs.configuration import choose_settings
 
 
@@ -45,3 +49,11 @@ def test_a_broken_file_is_named(tmp_path):
     (tmp_path / "a.toml").write_text("depth: 4")
     with pytest.raises(RefusedError, match=r"a\.toml: .*line 1"):
         choose_settings(PRESETS, config=tmp_path / "a.toml")
+
+
+@pytest.mark.parametrize("task", tasks())
+def test_the_command_line_offers_every_method_with_the_default_first(task):
+    offered = importlib.import_module(f"pathdist_jobs.{task}.commands").METHODS
+    default = importlib.import_module(f"pathdist.{task}.settings").PRESETS["default"]
+    assert offered == typing.get_args(type(default).model_fields["method"].annotation)
+    assert offered[0] == default.method

@@ -1,5 +1,8 @@
+from types import SimpleNamespace
+
 import pytest
 
+from pathdist_jobs.runner import tasks
 from tests.jobs.scripted import annotate, calls, write_notes
 
 
@@ -34,3 +37,15 @@ def test_a_worker_killed_from_outside_blames_nobody(innocents, options, tmp_path
     result = annotate(write_notes(tmp_path, b1="unlucky"), **options)
     assert set(result["status"].values) == {"ok"}
     assert calls(tmp_path).count("unlucky") == 2
+
+
+def test_quick_units_share_a_timer_that_leaves_each_its_whole_limit(monkeypatch):
+    now, deadlines = [100.0], []
+    monkeypatch.setattr(tasks, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("faulthandler.dump_traceback_later", lambda s, **_: deadlines.append(now[0] + s))
+    with tasks._watchdog(5) as reset:
+        for _ in range(1000):
+            reset()
+            assert now[0] + 5 <= deadlines[-1] < now[0] + 5.2
+            now[0] += 0.03
+    assert len(deadlines) == 250

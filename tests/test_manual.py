@@ -1,0 +1,65 @@
+"""The manual's examples, run as they are written."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import openpyxl
+import pytest
+
+from pathdist_jobs import tasks
+from pathdist_jobs.biopsy.demo import write_cohort
+from tests.support import ROOT, rows_of
+
+pytestmark = pytest.mark.slow
+
+# These pages' examples take the reader's own biopsies, and each other's outputs in this order.
+ON_OWN_FILES = ["../README", "manifests", "outputs", "formats", "reliability"]
+
+
+def blocks(page, language):
+    text = (ROOT / f"docs/{page}.md").read_text("utf-8")
+    found = re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    return [block for block in found if "pip install" not in block]  # test_install.py installs
+
+
+def run_examples(page, folder):
+    scripts = {("bash", "-e"): blocks(page, "sh"), (sys.executable,): blocks(page, "python")}
+    assert any(scripts.values())
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for program, script in scripts.items():
+        subprocess.run([*program, "-c", "".join(script)], cwd=folder, env=environment, check=True)
+
+
+@pytest.mark.parametrize("task", tasks())
+def test_a_tasks_page(task, tmp_path):
+    run_examples(task, tmp_path)
+    assert {row["status"] for row in rows_of(tmp_path / "demo" / task / "my-scores/cases.csv")} <= {
+        "ok",
+        "flagged",
+    }
+
+
+def test_the_pages_that_take_the_readers_own_files(tmp_path):
+    train = write_cohort(tmp_path, "train", patients=12, seed=1, small=True)
+    archive = write_cohort(tmp_path, "archive", patients=2, seed=2, small=True)
+    archive.write_bytes(archive.read_bytes().replace(b",archive-000,", b",00421,"))
+    (tmp_path / "reports.csv").write_bytes(train.read_bytes())
+    book = openpyxl.Workbook()
+    for row in (["图像", "病理号", "镜下所见"], *(row.values() for row in rows_of(train))):
+        book.active.append(list(row))
+    book.save(tmp_path / "reports.xlsx")
+    for page in ON_OWN_FILES:
+        run_examples(page, tmp_path)
+    assert [row["image"] for row in rows_of(tmp_path / "results/cases.csv")] == [
+        "archive-001-0.jpg",
+        "archive-001-1.jpg",
+    ]
+
+
+def test_no_page_with_examples_is_missed():
+    with_examples = {page.stem for page in ROOT.glob("docs/*.md") if blocks(page.stem, "(?:sh|python)")}
+    # test_deploy.py starts clusters as that page does.
+    assert with_examples == {*tasks(), *ON_OWN_FILES[1:], "clusters"}
