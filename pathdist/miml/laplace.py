@@ -139,18 +139,10 @@ def neighbouring_modes(
     return solution.T
 
 
-def log_evidence(likelihood: Likelihood, mode: Floats, covariance: Floats) -> float:
-    """Return Laplace's log Z = -J(W) - logdet(A) / 2 - (rank / 2) logdet(B)."""
-    precision = np.linalg.inv(covariance)
-    objective = likelihood.loss(mode)[0] + np.vdot(mode @ precision, mode) / 2
-    half_logdet = np.log(np.diag(_posterior_factor(likelihood, mode, precision))).sum()
-    return float(-objective - half_logdet - len(mode) / 2 * np.linalg.slogdet(covariance)[1])
-
-
 def better_covariance(likelihood: Likelihood, mode: Floats, covariance: Floats) -> Floats:
-    """Return a B of higher evidence: the solution of B G B = W'W.
+    """Return a B that raises Laplace's log Z = -J(W) - logdet(A) / 2 - (rank / 2) logdet(B).
 
-    G = rank B^-1 - B^-1 T B^-1, where T[l, l'] is the trace of block (l, l') of A^-1.
+    It solves B G B = W'W, with G = rank B^-1 - B^-1 T B^-1 and T[l, l'] the trace of block (l, l') of A^-1.
     """
     rank, terms = mode.shape
     precision = np.linalg.inv(covariance)

@@ -101,7 +101,7 @@ def read_mask(data: bytes, on: ReadScan, classes: Mapping[int, Sequence[str]]) -
         if header := _volume_header(io.BytesIO(data), classes):
             return _placed(_whole_numbers(header.read()), header, on.header)
         shape, affine, frame = on.header.shape, on.header.affine, on.header.frame_of_reference
-        return structures.read_structures(data, shape, affine, classes, frame_of_reference=frame).labels
+        return structures.read_structures(data, shape, affine, classes, frame_of_reference=frame)
 
 
 def picture_labels(data: bytes) -> NDArray[Any]:

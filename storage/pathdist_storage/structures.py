@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import cv2
@@ -35,14 +34,6 @@ _OTHER_SERIES = "give the series that it was drawn on"
 Slice = tuple[int, int, NDArray[np.bool_]]
 
 
-@dataclass(frozen=True)
-class Structures:
-    """``labels`` has the scan's shape. A class that is not in ``drawn`` is unknown, not background."""
-
-    labels: NDArray[np.unsignedinteger[Any]]
-    drawn: tuple[int, ...]
-
-
 def structure_names(data: bytes) -> list[str]:
     """Return the names of the contours or segments, from the header alone."""
     dataset = dicom.read_dataset(data, header_only=True)
@@ -57,7 +48,7 @@ def read_structures(
     classes: Mapping[int, Sequence[str]],
     *,
     frame_of_reference: str = "",
-) -> Structures:
+) -> NDArray[np.unsignedinteger[Any]]:
     """Draw the structures that ``classes`` names (value: its name and aliases); others are ignored.
 
     ``affine`` maps an index of the scan to RAS+ millimetres, in any axis order. A voxel is inside if its
@@ -95,7 +86,7 @@ def read_structures(
     for value in sorted(voxels, key=lambda value: (-sum(map(len, voxels[value])), value)):
         for indices in voxels[value]:
             labels.flat[indices] = value
-    return Structures(labels, tuple(sorted(voxels)))
+    return labels
 
 
 def name_key(name: str) -> str:

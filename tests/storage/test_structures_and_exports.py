@@ -105,11 +105,10 @@ ROIS = {
 }
 
 
-def test_contours_by_alias_and_an_undrawn_organ_is_unknown():
+def test_contours_by_alias_and_an_undrawn_organ_has_no_voxel():
     classes = {3: ["liver"], 8: ["gland", "left parotid"], 5: ["cord"], 6: ["mandible"]}
-    structures = read_structures(rtstruct(ROIS), LABELS.shape, FLIP @ AXIAL, classes)
-    assert np.array_equal(structures.labels, LABELS)
-    assert structures.drawn == (3, 8)
+    labels = read_structures(rtstruct(ROIS), LABELS.shape, FLIP @ AXIAL, classes)
+    assert np.array_equal(labels, LABELS)
     assert structure_names(rtstruct(ROIS)) == list(ROIS)
 
 
@@ -118,7 +117,7 @@ def test_holes_and_the_smaller_organ_show():
     expected = np.zeros_like(LABELS)
     expected[0, :5, :5], expected[0, 2, 2:4], expected[0, 0, :2] = 2, 0, 1
     assert np.array_equal(
-        read_structures(data, LABELS.shape, FLIP @ AXIAL, {1: ["small"], 2: ["big"]}).labels, expected
+        read_structures(data, LABELS.shape, FLIP @ AXIAL, {1: ["small"], 2: ["big"]}), expected
     )
 
 
@@ -176,7 +175,7 @@ def test_geometry_round_trip_for_oblique_and_tilted_scans(axes, degrees, shear):
         labels_seg(series(LABELS.shape, to_lps), labels, affine, NAMES, model="m"),
         rtstruct(ROIS, to_lps),
     ):
-        assert np.array_equal(read_structures(data, labels.shape, affine, classes).labels, labels)
+        assert np.array_equal(read_structures(data, labels.shape, affine, classes), labels)
 
 
 def test_seg_refers_to_its_sources_and_keeps_the_patient():

@@ -9,8 +9,8 @@ from pathdist.miml import Bags
 from pathdist.miml.ensemble import random_covariances
 from pathdist.miml.laplace import (
     Likelihood,
+    _posterior_factor,
     better_covariance,
-    log_evidence,
     neighbouring_modes,
     posterior_mode,
 )
@@ -18,6 +18,14 @@ from pathdist.miml.views import soft_maximum
 from tests.biopsy_support import planted_bags
 
 COVARIANCE = np.array([[3.0, 1.5], [1.5, 2.0]])
+
+
+def log_evidence(likelihood, mode, covariance):
+    """Return Laplace's log Z = -J(W) - logdet(A) / 2 - (rank / 2) logdet(B)."""
+    precision = np.linalg.inv(covariance)
+    objective = likelihood.loss(mode)[0] + np.vdot(mode @ precision, mode) / 2
+    half_logdet = np.log(np.diag(_posterior_factor(likelihood, mode, precision))).sum()
+    return float(-objective - half_logdet - len(mode) / 2 * np.linalg.slogdet(covariance)[1])
 
 
 def root(gram):
