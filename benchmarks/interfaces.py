@@ -9,6 +9,7 @@ import csv
 import hashlib
 import importlib
 import io
+import logging
 import time
 from pathlib import Path
 
@@ -178,6 +179,7 @@ def time_steps(task, folder, client, small):
 
 
 def main():
+    logging.disable(logging.WARNING)  # the jobs' notes
     rows, chosen = [], arguments(__doc__, task=",".join(tasks())).task.split(",")
     with scratch() as folder, Cluster(RunOptions(workers=WORKERS)) as cluster:
         for task in chosen:

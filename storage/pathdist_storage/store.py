@@ -197,7 +197,11 @@ class Shared(Keyed):
 
     def load(self) -> Any:
         """Return the value, which the caller must not change."""
-        return _load_shared(self)
+        return _kept(self)
+
+    def read(self) -> Any:
+        """Return the value afresh, and keep no copy."""
+        return Part(self.store.verified(self.part)).record(self.digest)["value"]
 
 
 # A part larger than the cache counts as filling it, so that it is still kept until the next is opened.
@@ -209,9 +213,7 @@ def open_part(store: Store, key: str) -> Part:
     return Part(store.verified(key))
 
 
-@functools.lru_cache(maxsize=2)
-def _load_shared(shared: Shared) -> Any:
-    return Part(shared.store.verified(shared.part)).record(shared.digest)["value"]
+_kept = functools.lru_cache(maxsize=2)(Shared.read)
 
 
 def load_all(results: Sequence[Result], *names: str) -> list[Record]:

@@ -41,7 +41,9 @@ def bags_of(cohort: dict[str, Any], rows: NDArray[np.intp]) -> list[NDArray[np.f
 
 @functools.lru_cache(maxsize=1)
 def _training_set(cohort: Shared, rows: tuple[int, ...], terms: tuple[int, ...]) -> "miml.TrainingSet":
-    return training_set(cohort.load(), np.array(rows), np.array(terms))
+    # A worker holds one copy of the features: neither the last training set, nor the cohort beside this one.
+    _training_set.cache_clear()
+    return training_set(cohort.read(), np.array(rows), np.array(terms))
 
 
 def fit_member(item: tuple[Fit, "miml.MemberSpec"], *, cohort: Shared) -> Record:
