@@ -70,7 +70,7 @@ def life_cycle(manifest, folder, name):
 
 
 def paper(options, images, folder):
-    return life_cycle(
+    return COLUMNS, life_cycle(
         write_archive(images / "large", options.data, options.images), folder, f"{options.images:,}"
     )
 
@@ -79,7 +79,7 @@ def workers(options, images, folder):
     few, many = (write_archive(images / "large", options.data, count) for count in (90, options.images // 4))
     pathdist("biopsy", "train", few, "--model", folder / "model", "--store", folder / "training")
     annotate = ["biopsy", "annotate", many, "--model", folder / "model", "--out"]
-    return [
+    return COLUMNS, [
         measured(
             f"{options.images // 4:,}: annotate, {n} workers",
             folder / f"store{n}",
@@ -95,7 +95,7 @@ def workers(options, images, folder):
 def tenfold(options, images, folder):
     counts = 300, options.images, 10 * options.images
     few, *manifests = (write_archive(images / "small", options.data, count, (96, 72)) for count in counts)
-    pathdist("biopsy", "train", few, "--model", folder / "small", "--store", folder / "training")
+    pathdist("biopsy", "train", few, "--model", folder / "small.model", "--store", folder / "training")
     rows = []
     for count, manifest in zip(counts[1:], manifests, strict=True):
         annotate = [
@@ -103,17 +103,17 @@ def tenfold(options, images, folder):
             "annotate",
             manifest,
             "--model",
-            folder / "small",
+            folder / "small.model",
             "--out",
             folder / f"out{count}",
         ]
         for name in ("empty store", "nothing changed"):
             rows.append(measured(f"{count:,} small: annotate, {name}", folder / f"store{count}", *annotate))
-    return rows
+    return COLUMNS, rows
 
 
 def scheduler(options, images, folder):
-    """Print what a task that does nothing costs the scheduler's process and the driver's."""
+    """What a task that does nothing costs the scheduler's process and the driver's."""
     port, tasks = support.free_port(), 1500
     address = f"tcp://127.0.0.1:{port}"
     with (
@@ -130,8 +130,7 @@ def scheduler(options, images, folder):
             scripted.annotate(notes, scheduler=address, store=notes.with_name("store"), settle=0)
             after = sum(psutil.Process(process.pid).cpu_times()[:2]), time.process_time()
             costs = (1000 * np.subtract(after, before) / count).tolist()
-    print_table(["CPU ms a task: scheduler", "driver"], [costs])
-    return []
+    return ["CPU ms a task: scheduler", "driver"], [costs]
 
 
 if __name__ == "__main__":
@@ -139,7 +138,5 @@ if __name__ == "__main__":
         __doc__, needs_data=True, part="paper,workers,tenfold,scheduler", images=6972, keep=""
     )
     with scratch() as folder:
-        parts = [globals()[part] for part in options.part.split(",")]
-        print_table(
-            COLUMNS, [row for part in parts for row in part(options, Path(options.keep or folder), folder)]
-        )
+        for part in options.part.split(","):
+            print_table(*globals()[part](options, Path(options.keep or folder), folder))
