@@ -146,9 +146,9 @@ def better_covariance(likelihood: Likelihood, mode: Floats, covariance: Floats) 
     """
     rank, terms = mode.shape
     precision = np.linalg.inv(covariance)
-    # A^-1 = R'R, so a block's trace is the product of two of R's blocks of columns.
-    root = linalg.lapack.dtrtri(_posterior_factor(likelihood, mode, precision), True, overwrite_c=True)[0]
-    blocks = root.T.reshape(terms, -1)
+    # With R the factor's inverse, A^-1 = R'R: a block's trace is the product of two blocks of R's columns.
+    factor = _posterior_factor(likelihood, mode, precision)
+    blocks = linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T.reshape(terms, -1)
     # The jitter keeps a term that no label informs at its prior variance.
     jitter = 1e-6 * rank
     pull = (rank + jitter) * precision - precision @ (blocks @ blocks.T) @ precision
