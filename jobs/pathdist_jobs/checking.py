@@ -1,4 +1,4 @@
-"""`check`, for any task: what a run would refuse, from headers alone. It needs no store and no cluster."""
+"""`check`, for any task: what a run would refuse, from headers alone. It makes no store and no cluster."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
