@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.common import arguments, print_table, scratch
 from pathdist.biopsy import BiopsySettings, make_estimator
-from pathdist.miml import Bags
+from pathdist.miml import Bags, TrainingSet
 from pathdist_jobs.biopsy.cohort import fit_on_cluster
 from pathdist_jobs.biopsy.learning import Fit
 from pathdist_jobs.options import RunOptions
@@ -30,7 +30,7 @@ def cohort(bags):
 
 
 def measure(method, bags, targets, store):
-    data = {"bags": Bags.of(bags[:BAGS]), "targets": targets[:BAGS] * 1.0, "groups": np.arange(BAGS) // 3}
+    data = TrainingSet(Bags.of(bags[:BAGS]), targets[:BAGS] * 1.0, np.arange(BAGS) // 3)
     fit = Fit(make_estimator(BiopsySettings(method=method), 0), np.arange(BAGS), np.arange(TERMS))
     options = RunOptions(store=store, workers=1)
     with Cluster(options) as cluster:

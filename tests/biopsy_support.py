@@ -78,8 +78,8 @@ def planted_bags(count, *, terms=3, features=6, sizes=(3, 9), seed=0, shift=3.0)
     return bags, Y.astype(float), places
 
 
-def write_slide(path, size, pixels_at, *, mpp=0.5, levels=(1, 4), tile=256):
-    """Write a JPEG pyramid tile by tile. ``pixels_at(top, left, step)`` gives a (tile, tile, 3) array."""
+def write_slide(path, size, pixels_at, *, mpp=0.5, levels=(1, 4), tile=256, compression="jpeg"):
+    """Write a pyramid tile by tile. ``pixels_at(top, left, step)`` gives a (tile, tile, 3) array."""
     import tifffile
 
     with tifffile.TiffWriter(path, bigtiff=True) as file:
@@ -94,7 +94,7 @@ def write_slide(path, size, pixels_at, *, mpp=0.5, levels=(1, 4), tile=256):
                 {"resolution": (1e4 / mpp / step,) * 2, "resolutionunit": "CENTIMETER"} if mpp else {}
             )
             layout = {"shape": (*shape, 3), "dtype": np.uint8, "tile": (tile, tile), "photometric": "rgb"}
-            file.write(tiles, compression="jpeg", subfiletype=int(step > 1), **layout, **resolution)
+            file.write(tiles, compression=compression, subfiletype=int(step > 1), **layout, **resolution)
     return path
 
 

@@ -12,10 +12,21 @@ from pathdist_jobs import tasks
 from pathdist_storage.parts import Part
 from pathdist_storage.store import Store
 from tests.cohorts import Cohort
+from tests.release import fixture
 
 FILE = Path(__file__).parent / "jobs/golden.json"
 # Another processor rounds differently, which can move a region's edge or a tree's split.
 TOLERANCE = 0.03
+
+
+def measure(task, folder, **options):
+    """Train and annotate on kept files, as another processor's simulators would write other bytes."""
+    folder = fixture.unpack(folder) / task
+    cohort = Cohort(task, folder, folder / "archive.csv")
+    options |= {"model": folder / "model", "store": folder / "golden", "settle": 0}
+    cohort.jobs.train(cohort.manifest, **cohort.training, **options)
+    cohort.jobs.annotate(cohort.manifest, out=folder / "out", **options)
+    return summarise(options["store"])
 
 
 def summarise(path):
@@ -65,20 +76,8 @@ if __name__ == "__main__":
     recorded = json.loads(FILE.read_text()) if FILE.exists() else {}
     for task in tasks():
         with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            cohort = Cohort.write(task, folder)
-            options = {"model": folder / "model", "store": folder / "store", "settle": 0, "workers": 1}
-            cohort.jobs.train(cohort.manifest, **cohort.training, **options)
-            cohort.jobs.annotate(cohort.manifest, out=folder / "out", **options)
-            found = summarise(folder / "store")
+            found = measure(task, Path(name), workers=1)
         if changes := unversioned_changes(recorded.get(task, {}), found):
-            raise SystemExit(
-                "\n".join(
-                    [
-                        *changes,
-                        "Raise its version; or, if the simulator changed, delete the task's entry.",
-                    ]
-                )
-            )
+            raise SystemExit("\n".join([*changes, "Raise its version."]))
         recorded[task] = found
     FILE.write_text(json.dumps(recorded, indent=1) + "\n")

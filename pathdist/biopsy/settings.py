@@ -9,8 +9,10 @@ from pathdist.settings import Settings
 
 # Raise this whenever `describe` gives other values, so that stored features are computed again.
 DESCRIPTION_VERSION = 3
-# Raise this whenever the same bags give another model, or the same model other probabilities.
-LEARNER_VERSION = 5
+# Raise this whenever the same bags give another model.
+FIT_VERSION = 6
+# Raise this, and FIT_VERSION, whenever the same model gives other probabilities.
+PREDICTION_VERSION = 5
 FIELDS_PER_BATCH = 16
 PATCH_SIDE = 4
 PATCH_VALUES = PATCH_SIDE**2 + 2

@@ -1,6 +1,5 @@
 """Bags of instances as two flat arrays, and labelled bags in an order of their own."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -86,7 +85,7 @@ class Bags:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """Labelled bags, sorted by content so that a fit depends on neither row order nor patients' names."""
+    """Labelled bags. Their order decides every fold and landmark that a seed draws."""
 
     bags: Bags
     targets: Floats
@@ -96,6 +95,7 @@ class TrainingSet:
 
     @classmethod
     def of(cls, bags: Sequence[ArrayLike], Y: ArrayLike, groups: ArrayLike | None = None) -> "TrainingSet":
+        """Check the bags, and order them so that row order, patients' names and rounding change no fit."""
         arrays, targets = checked_bags(bags), np.asarray(Y, np.float64)
         names = np.arange(len(arrays)) if groups is None else np.asarray(groups)
         if targets.ndim != 2 or len(targets) != len(arrays) or not targets.shape[1]:
@@ -107,22 +107,30 @@ class TrainingSet:
         distinct, group = np.unique(names, return_inverse=True)
         if len(distinct) < 2:
             raise RefusedError(f"training needs at least 2 patients, got {len(distinct)}")
-        digests = [
-            hashlib.sha256(bag.tobytes() + labels.tobytes()).digest()
-            for bag, labels in zip(arrays, np.nan_to_num(targets, nan=2), strict=True)
-        ]
+        keys = list(map(_sorting_key, arrays, np.nan_to_num(targets, nan=2)))
         rows_of_group: list[list[int]] = [[] for _ in distinct]
-        for row in sorted(range(len(arrays)), key=digests.__getitem__):
+        for row in sorted(range(len(arrays)), key=keys.__getitem__):
             rows_of_group[group[row]].append(row)
-        rows_of_group.sort(key=lambda rows: [digests[row] for row in rows])
+        rows_of_group.sort(key=lambda rows: list(zip(*(keys[row] for row in rows), strict=True)))
         order = np.concatenate(rows_of_group)
         numbers = np.arange(len(distinct)).repeat([len(rows) for rows in rows_of_group])
         return cls(Bags.of([arrays[row] for row in order]), targets[order], numbers)
+
+    def subset(self, rows: Rows, terms: Rows) -> "TrainingSet":
+        """Return some bags and terms, in the order given."""
+        groups = np.unique(self.groups[rows], return_inverse=True)[1]
+        return TrainingSet(self.bags.take(rows), self.targets[np.ix_(rows, terms)], groups)
 
     @property
     def prevalence(self) -> Floats:
         """(terms,): the share of bags with each term, kept off 0 and 1."""
         return (np.nansum(self.targets, axis=0) + 0.5) / ((~np.isnan(self.targets)).sum(axis=0) + 1)
+
+
+def _sorting_key(bag: Floats, labels: Floats) -> tuple[list[float], int, float]:
+    """What is exact, then a continuous summary: rounding can swap only near twins, and moves no other bag."""
+    across, down = (2 + np.sin(np.arange(size)) for size in bag.shape[::-1])
+    return labels.tolist(), len(bag), float(np.abs(bag @ across) @ down)
 
 
 def checked_bags(bags: Sequence[ArrayLike], features: int | None = None) -> list[Floats]:

@@ -102,7 +102,10 @@ class MIMLSVM(EmbeddingSVM):
             nearest = Hausdorff(bags.take(medoids), average=False)(bags).argmin(axis=1)
             for cluster in np.unique(nearest):
                 members = bags.take(rows := np.flatnonzero(nearest == cluster))
-                medoids[cluster] = rows[Hausdorff(members, average=False)(members).sum(axis=1).argmin()]
+                distances = Hausdorff(members, average=False)(members)
+                # Exactly symmetric, so that order and not rounding settles a tie, as in every pair.
+                distances = np.triu(distances, 1).astype(float)
+                medoids[cluster] = rows[(distances + distances.T).sum(axis=1).argmin()]
         return MedoidDistances(scaling, bags.take(medoids))
 
 

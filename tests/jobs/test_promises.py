@@ -69,12 +69,9 @@ def test_a_second_run_computes_nothing_even_after_a_move(first_run, cohort, opti
     assert rows_of(cohort.folder / "out/changes.csv") == []
 
 
-def test_a_stage_whose_output_changes_has_a_new_version(first_run):
-    cohort, _ = first_run
-    recorded, found = (
-        json.loads(golden.FILE.read_text())[cohort.task],
-        golden.summarise(cohort.folder / "store"),
-    )
+@pytest.mark.parametrize("task", tasks())
+def test_a_stage_whose_output_changes_has_a_new_version(task, client, tmp_path):
+    recorded, found = json.loads(golden.FILE.read_text())[task], golden.measure(task, tmp_path, client=client)
     assert golden.versions(found) == golden.versions(recorded), "run: python -m tests.golden"
     assert golden.unversioned_changes(recorded, found) == []
 

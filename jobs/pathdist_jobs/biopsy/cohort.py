@@ -14,7 +14,7 @@ from pathdist.errors import RefusedError, RunFailedError
 from pathdist_jobs.admission import patient_groups
 from pathdist_jobs.answers import too_few_cases
 from pathdist_jobs.biopsy.describing import Described, Scale, describe_cases
-from pathdist_jobs.biopsy.learning import ESTIMATORS, MEMBERS, Fit, training_set
+from pathdist_jobs.biopsy.learning import ESTIMATORS, MEMBERS, Fit
 from pathdist_jobs.biopsy.prediction import bag_of
 from pathdist_jobs.biopsy.truth import NO_REPORT, Truth
 from pathdist_jobs.run import Run
@@ -54,7 +54,9 @@ class Cohort:
         )
         if groups.max(initial=0) < 1:
             raise too_few_cases("this needs usable, distinct images of at least 2 patients", cases, results)
-        order = np.lexsort((*targets.T, np.array([results[row].digest for row in usable]), groups))
+        # By the files' bytes, which no processor rounds differently; results part the copies of one file.
+        digests = [(results[row].digest, cases[row].source.digest) for row in usable]
+        order = np.lexsort((*targets.T, *np.transpose(digests), groups))
         return cls(results, [usable[row] for row in order], list(terms), targets[order], groups[order])
 
     def patients_with(self, value: int, rows: Any = slice(None)) -> Rows:
@@ -110,7 +112,7 @@ def fit_all(
     """Fit an estimator for each (seed, rows, terms), on the cases as ``described``."""
     cases = [described[row] for row in cohort.rows]
     bags, blocks = _load_bags(cases, settings)
-    data = {"bags": bags, "targets": cohort.targets, "groups": cohort.groups}
+    data = miml.TrainingSet(bags, cohort.targets, cohort.groups)
     shared = run.share(data, made_from=[case.result for case in cases])
     if any(case.slide for case in cases):
         # The extremes of a bag would grow with a slide's area.
@@ -123,11 +125,9 @@ def fit_all(
     return fit_on_cluster(run, data, shared, fits), shared
 
 
-def fit_on_cluster(run: Run, data: dict[str, Any], shared: Shared, fits: Sequence[Fit]) -> list[Result]:
+def fit_on_cluster(run: Run, data: "miml.TrainingSet", shared: Shared, fits: Sequence[Fit]) -> list[Result]:
     """Fit every member of every estimator as its own task, then combine each estimator's."""
-    plans = (
-        [(fit, spec) for spec in fit.estimator.plan(training_set(data, fit.rows, fit.terms))] for fit in fits
-    )
+    plans = ([(fit, spec) for spec in fit.estimator.plan(data.subset(fit.rows, fit.terms))] for fit in fits)
     members = run.map_whole(MEMBERS, plans, cohort=shared)
     return run.map(ESTIMATORS, zip(fits, members, strict=True), cohort=shared)
 

@@ -3,13 +3,12 @@
 import functools
 import time
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pathdist import evaluation, miml
-from pathdist.biopsy.settings import LEARNER_VERSION
+from pathdist.biopsy.settings import FIT_VERSION, PREDICTION_VERSION
 from pathdist_jobs.runner.stage import Stage
 from pathdist_storage.schema import Record, Variable
 from pathdist_storage.store import Result, Shared, load_all
@@ -27,23 +26,11 @@ class Fit:
     terms: NDArray[np.intp]
 
 
-def training_set(
-    cohort: dict[str, Any], rows: NDArray[np.intp], terms: NDArray[np.intp]
-) -> "miml.TrainingSet":
-    targets = cohort["targets"][np.ix_(rows, terms)]
-    return miml.TrainingSet.of(bags_of(cohort, rows), targets, cohort["groups"][rows])
-
-
-def bags_of(cohort: dict[str, Any], rows: NDArray[np.intp]) -> list[NDArray[np.float32]]:
-    instances, starts = cohort["bags"].instances, cohort["bags"].starts
-    return [instances[starts[row] : starts[row + 1]] for row in rows]
-
-
 @functools.lru_cache(maxsize=1)
 def _training_set(cohort: Shared, rows: tuple[int, ...], terms: tuple[int, ...]) -> "miml.TrainingSet":
     # A worker holds one copy of the features: neither the last training set, nor the cohort beside this one.
     _training_set.cache_clear()
-    return training_set(cohort.read(), np.array(rows), np.array(terms))
+    return cohort.read().subset(np.array(rows), np.array(terms))
 
 
 def fit_member(item: tuple[Fit, "miml.MemberSpec"], *, cohort: Shared) -> Record:
@@ -54,7 +41,7 @@ def fit_member(item: tuple[Fit, "miml.MemberSpec"], *, cohort: Shared) -> Record
 
 MEMBERS = Stage(
     "biopsy-members",
-    LEARNER_VERSION,
+    FIT_VERSION,
     {"member": Variable((), "object", "one independent piece of a fit"), "seconds": SECONDS},
     fit_member,
 )
@@ -70,14 +57,15 @@ def combine_members(item: tuple[Fit, list[Result]], *, cohort: Shared) -> Record
 
 ESTIMATORS = Stage(
     "biopsy-estimators",
-    LEARNER_VERSION,
+    FIT_VERSION,
     {"predictor": Variable((), "object", "the fitted learner"), "seconds": SECONDS},
     combine_members,
 )
 
 
 def predict_held_out(item: tuple[Result, NDArray[np.intp]], *, cohort: Shared, locate: bool) -> Record:
-    predictor, bags = item[0].load("predictor")["predictor"], bags_of(cohort.load(), item[1])
+    predictor, tested = item[0].load("predictor")["predictor"], cohort.load().bags.take(item[1])
+    bags = tested.split(tested.instances)
     started = time.thread_time()
     probability, located = predictor.located(bags) if locate else (predictor.probabilities(bags), [])
     return {
@@ -89,7 +77,7 @@ def predict_held_out(item: tuple[Result, NDArray[np.intp]], *, cohort: Shared, l
 
 HELD_OUT = Stage(
     "biopsy-held-out",
-    LEARNER_VERSION,
+    PREDICTION_VERSION,
     {
         "probability": Variable(("image", "term"), "float32", "probabilities for a split's test images"),
         "region_probability": Variable(

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist import biopsy, miml
-from pathdist.biopsy.settings import LEARNER_VERSION
+from pathdist.biopsy.settings import PREDICTION_VERSION
 from pathdist_jobs.biopsy.stages import BOX
 from pathdist_jobs.runner.stage import Stage
 from pathdist_storage.schema import Record, Variable
@@ -41,7 +41,7 @@ def predict_fields(piece: Piece, *, model: Shared) -> Record:
 
 PREDICTIONS = Stage(
     "biopsy-predictions",
-    LEARNER_VERSION,
+    PREDICTION_VERSION,
     {
         "probability": Variable(("field", "term"), "float32", "probability that the field shows the term"),
         "novelty": Variable(("field",), "float32", "distance from the training data; above 1 is flagged"),
@@ -64,7 +64,7 @@ def predict_slide(pieces: Sequence[Piece], *, model: Shared) -> Record:
 
 SLIDE_PREDICTIONS = Stage(
     "biopsy-slide-predictions",
-    LEARNER_VERSION,
+    PREDICTION_VERSION,
     {
         "probability": Variable(
             ("term",), "float32", "for a slide as one bag, as in a model trained on slides"

@@ -21,8 +21,9 @@ def mosaic(rows):
 def test_a_slide_is_its_fields_and_more_of_it_changes_nothing(trained, tmp_path):
     folder, options = trained
     rgb = mosaic([[GLASS, field(0), field(1)], [GLASS, field(2), field(3, [TERM])]])
-    slide_of(tmp_path / "once.tif", rgb, mpp=1, levels=(1, 2))
-    slide_of(tmp_path / "often.tif", np.tile(rgb, (3, 3, 1)), mpp=1)
+    # Without loss, as JPEG would give each copy of a field other pixels.
+    slide_of(tmp_path / "once.tif", rgb, mpp=1, levels=(1, 2), compression="zlib")
+    slide_of(tmp_path / "often.tif", np.tile(rgb, (3, 3, 1)), mpp=1, compression="zlib")
     slide_of(tmp_path / "sharper.tiff", rgb.repeat(2, axis=0).repeat(2, axis=1), mpp=0.5)
     manifest = write_manifest(
         tmp_path / "slides.csv", ["image"], [["once.tif"], ["often.tif"], ["sharper.tiff"]]
@@ -30,7 +31,7 @@ def test_a_slide_is_its_fields_and_more_of_it_changes_nothing(trained, tmp_path)
     results = biopsy.annotate(manifest, folder / "model", tmp_path / "out", export="geojson", **options)
     assert "--model-mpp" in " ".join(results.summary["notes"])
     assert results.summary["stages"]["biopsy-slide-features"]["total"] >= 1 + 3 + 1
-    np.testing.assert_allclose(results.probability[1], results.probability[0], atol=0.05)
+    np.testing.assert_allclose(results.probability[1], results.probability[0], atol=1e-5)
     for name, zoom in (("once.tif", 1), ("sharper.tiff", 2)):
         own = results.isel(region=results.region_image == name)
         assert own.region_box.min("region").values[0] == 128 * zoom

@@ -65,6 +65,17 @@ def test_shuffled_rows_new_names_and_members_run_apart_give_the_same_model(fitte
     assert again.novelty_threshold_ == fitted.novelty_threshold_
 
 
+@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("seed", range(2, 5))
+def test_features_that_round_differently_give_the_same_model(name, seed):
+    bags, targets, _ = planted_bags(160, seed=seed, shift=4)
+    rng = np.random.default_rng(seed)
+    rounded = [np.nextafter(bag, rng.choice(np.float32([-np.inf, np.inf]), bag.shape)) for bag in bags]
+    first, second = (clone(LEARNERS[name]).fit(each, targets, GROUPS) for each in (bags, rounded))
+    np.testing.assert_allclose(second.predict_proba(TEST_BAGS), first.predict_proba(TEST_BAGS), atol=2e-3)
+    assert second.novelty_threshold_ == pytest.approx(first.novelty_threshold_, rel=1e-4)
+
+
 def test_a_bags_answer_does_not_depend_on_its_batch(fitted):
     together = fitted.predict_proba(TEST_BAGS * 4)[-5:]
     np.testing.assert_allclose(
