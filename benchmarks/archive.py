@@ -12,9 +12,9 @@ import numpy as np
 import psutil
 
 from benchmarks.common import arguments, pathdist, print_table, scratch
-from pathdist.biopsy import SKIN_VOCABULARY
-from pathdist_storage.images import decode_rgb, encode_jpeg
-from pathdist_storage.tables import csv_bytes
+from pathdist.reports import SKIN_VOCABULARY
+from pathdist_storage.readers.pictures import decode_rgb, encode_jpeg
+from pathdist_storage.tables.table import csv_bytes
 from tests import support
 from tests.jobs import scripted
 

@@ -81,8 +81,8 @@ def embedded(manifest, store, names, terms=None):
     from pathdist_jobs.options import RunOptions
     from pathdist_jobs.run import Run
     from pathdist_jobs.runner.cluster import Cluster
-    from pathdist_storage.encoders import find_encoder
-    from pathdist_storage.store import load_all
+    from pathdist_storage.models.encoders import find_encoder
+    from pathdist_storage.store.handles import load_all
 
     options = RunOptions(store=store, workers=1)
     with Cluster(options) as cluster:

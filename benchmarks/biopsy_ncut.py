@@ -6,7 +6,7 @@ from scipy import ndimage
 from benchmarks.common import arguments, print_table
 from pathdist.biopsy import RegionSettings, normalized_cut
 from pathdist.biopsy.pixels import shrink_to_area
-from pathdist_storage.images import decode_rgb
+from pathdist_storage.readers.pictures import decode_rgb
 from tests.biopsy_support import cut_ratios
 
 

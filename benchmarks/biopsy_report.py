@@ -11,9 +11,9 @@ from pathdist.simulate import BIOPSY_TERMS, simulate_biopsy
 from pathdist_jobs.answers import Answer, Outputs
 from pathdist_jobs.report.content import Picture, Shape, outline
 from pathdist_jobs.report.page import page_data, render
-from pathdist_storage.images import encode_jpeg
-from pathdist_storage.manifest import Case
-from pathdist_storage.store import Result
+from pathdist_storage.readers.pictures import encode_jpeg
+from pathdist_storage.store.handles import Result
+from pathdist_storage.tables.manifest import Case
 
 SUMMARY = dict.fromkeys(("command", "started", "input", "notes", "seed"), "") | {
     "settings": {},

@@ -7,8 +7,9 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.common import arguments, print_table, scratch
-from pathdist.biopsy import BiopsySettings, make_estimator
-from pathdist.miml import Bags, TrainingSet
+from pathdist.biopsy import BiopsySettings
+from pathdist.biopsy.estimators import make_estimator
+from pathdist.miml.bags import Bags, TrainingSet
 from pathdist_jobs.biopsy.cohort import fit_on_cluster
 from pathdist_jobs.biopsy.learning import Fit
 from pathdist_jobs.options import RunOptions

@@ -6,10 +6,10 @@ import numpy as np
 import openpyxl
 
 from benchmarks.common import arguments, best_time, print_table, scratch
-from pathdist.biopsy import find_terms
+from pathdist.reports import find_terms
 from pathdist.simulate import BIOPSY_TERMS, simulate_report
-from pathdist_storage.manifest import Layout, read_input
-from pathdist_storage.tables import csv_bytes, read_table
+from pathdist_storage.tables.manifest import Layout, read_input
+from pathdist_storage.tables.table import csv_bytes, read_table
 
 COLUMNS = ("image", "patient", "report")
 

@@ -21,8 +21,9 @@ from benchmarks.common import arguments, best_time, pathdist, print_table, scrat
 from pathdist_jobs import forgetting, tasks
 from pathdist_jobs.options import RunOptions
 from pathdist_jobs.runner.cluster import Cluster
-from pathdist_storage import images, mammograms, scans, upkeep
-from pathdist_storage.store import Store
+from pathdist_storage.readers import mammograms, pictures, scans
+from pathdist_storage.store import maintenance
+from pathdist_storage.store.store import Store
 from tests.cohorts import Cohort, as_options
 from tests.volumes import dicom_mammogram, dicom_series, saved
 
@@ -30,7 +31,7 @@ WORKERS = 2
 LARGER_PATIENTS = {"biopsy": 150, "mammo": 20, "organs": 8}
 EXPORTS = {"biopsy": "geojson", "mammo": "dicom-sr", "organs": "dicom-seg"}
 DECODERS = {
-    "biopsy": images.decode_rgb,
+    "biopsy": pictures.decode_rgb,
     "mammo": lambda data: mammograms.decode_mammogram(data, 0.1),
     "organs": lambda data: scans.read_scan([data]),
 }
@@ -47,7 +48,7 @@ def as_exported(cohort):
     for number, row in enumerate(cohort.rows):
         image, folder = cohort.folder / row["image"], cohort.folder / "dicom" / str(number)
         if cohort.task == "mammo":
-            datasets = [dicom_mammogram(images.decode_grey(image.read_bytes()), float(row["spacing_mm"]))]
+            datasets = [dicom_mammogram(pictures.decode_grey(image.read_bytes()), float(row["spacing_mm"]))]
         else:
             volume = nibabel.load(image)
             datasets = dicom_series(np.asarray(volume.dataobj), volume.affine, patient=row["patient"])
@@ -68,7 +69,7 @@ def floors(cohort, exported):
         return (
             pydicom.dcmread(file).pixel_array
             if file.suffix == ".dcm"
-            else images.decode_rgb(file.read_bytes())
+            else pictures.decode_rgb(file.read_bytes())
         )
 
     return {
@@ -135,9 +136,13 @@ def job_steps(train, new, exported, small):
 def store_steps(cohort):
     """Yield each store command's words, the same in Python, and its floor."""
     patient = cohort.rows[0]["patient"]
-    yield ["status"], upkeep.status, "stat the store"
-    yield ["verify"], upkeep.verify, "hash the store"
-    yield ["prune", "--yes"], lambda store: upkeep.prune(store, keep_days=30, apply=True), "stat the store"
+    yield ["status"], maintenance.status, "stat the store"
+    yield ["verify"], maintenance.verify, "hash the store"
+    yield (
+        ["prune", "--yes"],
+        lambda store: maintenance.prune(store, keep_days=30, apply=True),
+        "stat the store",
+    )
     yield (
         ["forget", cohort.manifest, "--patient", patient, "--out", "out"],
         lambda _: forgetting.forget(cohort.manifest, patient, out=["out"]),

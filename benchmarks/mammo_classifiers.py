@@ -12,11 +12,14 @@ from sklearn.svm import SVC
 from benchmarks.common import arguments, best_time, print_table, timed
 from pathdist.classifiers import ARVM, RVM, IncrementalSVM
 from pathdist.evaluation import patient_folds
-from pathdist.mammo import Mammogram, Marks, extract, find_tissue, pixels_to_mm
+from pathdist.mammo import Mammogram, Marks
+from pathdist.mammo.examples import extract
+from pathdist.mammo.marks import pixels_to_mm
 from pathdist.mammo.settings import PRESETS
-from pathdist_storage import codec
-from pathdist_storage.mammograms import decode_mammogram
-from pathdist_storage.tables import read_table
+from pathdist.mammo.tissue import find_tissue
+from pathdist_storage.encoding import codec
+from pathdist_storage.readers.mammograms import decode_mammogram
+from pathdist_storage.tables.table import read_table
 
 PEER_LIMIT_S = 6
 

@@ -9,13 +9,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks.common import arguments, best_time, print_table, scratch
 from pathdist import mammo
-from pathdist.classifiers import KernelExpansion
+from pathdist.classifiers.expansion import KernelExpansion
 from pathdist.evaluation import bootstrap_weights
 from pathdist.mammo.scan import score_map
 from pathdist.mammo.settings import PRESETS
 from pathdist.simulate import simulate_mammogram
-from pathdist_storage.images import encode_png
-from pathdist_storage.mammograms import decode_mammogram
+from pathdist_storage.readers.mammograms import decode_mammogram
+from pathdist_storage.readers.pictures import encode_png
 
 
 def five_bases(degree):
@@ -75,18 +75,18 @@ def trained(preset, spacing_mm):
     settings, cases = PRESETS[preset].on_grid([spacing_mm]), []
     for seed in range(6):
         image, marks = simulate_mammogram(2, size_mm=(50, 70), spacing_mm=spacing_mm, rng=seed)
-        rows = mammo.extract(
-            mammo.find_tissue(image, settings.spacing_mm), marks, settings, np.random.default_rng(seed)
+        rows = mammo.examples.extract(
+            mammo.tissue.find_tissue(image, settings.spacing_mm), marks, settings, np.random.default_rng(seed)
         )
-        cases.append(mammo.TrainingCase(str(seed), str(seed), marks, image.size_mm, *rows))
-    return mammo.fit_detector(cases, settings, 0)
+        cases.append(mammo.training.TrainingCase(str(seed), str(seed), marks, image.size_mm, *rows))
+    return mammo.training.fit_detector(cases, settings, 0)
 
 
 def whole_images(data):
     boosted = trained("default", 0.05)
     detectors = {
         "default": boosted,
-        "paper, 5 bases": mammo.Detector(PRESETS["paper"].on_grid([0.05]), five_bases(2)),
+        "paper, 5 bases": mammo.detector.Detector(PRESETS["paper"].on_grid([0.05]), five_bases(2)),
     }
     with scratch() as folder:
         pixels = simulate_mammogram(3, size_mm=(150, 250), spacing_mm=0.05, rng=0)[0].pixels.astype(np.uint16)

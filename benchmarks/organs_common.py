@@ -4,9 +4,9 @@ import numpy as np
 
 from benchmarks.common import pathdist
 from pathdist import organs
-from pathdist_storage import scans
-from pathdist_storage.classes import read_classes
-from pathdist_storage.tables import read_table
+from pathdist_storage.readers import scans
+from pathdist_storage.tables.classes import read_classes
+from pathdist_storage.tables.table import read_table
 
 
 def load(folder, split):
@@ -30,6 +30,6 @@ def train(folder, work, preset="default", manifest=None):
 def sample(cases, settings):
     """Return the plan, the patches and their (features, patches) features."""
     rng = np.random.default_rng(0)
-    plan = organs.make_plan([organs.survey(*case) for case in cases], settings, rng)
-    patches, features = zip(*(organs.sample_patches(*case, plan, rng) for case in cases), strict=True)
-    return plan, organs.join_patches(patches), np.concatenate(features, axis=1)
+    plan = organs.planning.make_plan([organs.planning.survey(*case) for case in cases], settings, rng)
+    patches, features = zip(*(organs.patches.sample_patches(*case, plan, rng) for case in cases), strict=True)
+    return plan, organs.patches.join_patches(patches), np.concatenate(features, axis=1)

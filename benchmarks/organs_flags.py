@@ -8,8 +8,8 @@ from benchmarks.common import arguments, print_table, scratch
 from benchmarks.organs_common import load, train
 from pathdist.organs import Scan
 from pathdist.simulate import simulate_ct
-from pathdist_storage.models import Model
-from pathdist_storage.scans import read_scan
+from pathdist_storage.models.model import Model
+from pathdist_storage.readers.scans import read_scan
 
 PAROTID = 3
 

@@ -15,7 +15,7 @@ from pathdist.organs import OrgansSettings
 from pathdist.organs.features import image_channels, measure, smooth_stack
 from pathdist.organs.geometry import paint
 from pathdist.organs.planning import BODY_GREY
-from pathdist_storage.models import Model
+from pathdist_storage.models.model import Model
 
 BACKGROUND_WEIGHTS = (0.25, 0.35, 0.5, 0.7, 1, 1.5, 2.5)
 

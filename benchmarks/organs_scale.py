@@ -13,7 +13,7 @@ from scipy import ndimage
 from benchmarks.common import arguments, pathdist, print_table, scratch
 from benchmarks.organs_common import train
 from pathdist_jobs.organs.demo import QUICK
-from pathdist_storage.tables import csv_bytes, read_table
+from pathdist_storage.tables.table import csv_bytes, read_table
 from tests.volumes import dicom_series, saved
 
 LARGE = (512, 512, 300)

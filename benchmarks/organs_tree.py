@@ -6,7 +6,8 @@ from sklearn.metrics import r2_score
 
 from benchmarks.common import arguments, best_time, print_table, timed
 from benchmarks.organs_common import load, sample
-from pathdist.organs import OrgansSettings, forest_data
+from pathdist.organs import OrgansSettings
+from pathdist.organs.training import forest_data
 from pathdist.organs.trees import grow_tree
 
 

@@ -6,7 +6,7 @@ from scipy.sparse import csgraph
 from scipy.sparse.linalg import eigsh
 
 from pathdist_jobs.biopsy.demo import QUICK
-from pathdist_storage.tables import csv_bytes
+from pathdist_storage.tables.table import csv_bytes
 
 SETTINGS = QUICK | {"regions.max_regions": 6}
 

@@ -12,8 +12,8 @@ from collections import defaultdict
 import numpy as np
 import psutil
 
-from pathdist_storage.models import Model
-from pathdist_storage.store import Store
+from pathdist_storage.models.model import Model
+from pathdist_storage.store.store import Store
 from tests import support
 
 FAULTS = ("kill a worker", "kill the client", "kill the scheduler", "Ctrl-C")
@@ -72,8 +72,8 @@ class Trials:
         assert not exposed, exposed
 
         committed = defaultdict(set)
-        for key, entries in Store.open(place / "store").index().items():
-            committed[key.partition("/")[0]].update(entry.unit for entry in entries)
+        for key, entries in Store.open(place / "store").contents().items():
+            committed[key.partition("/")[0]].update(entry.item for entry in entries)
         for stage, counts in self._finish(verb, place)["stages"].items():
             assert counts["reused"] >= len(committed[stage]), f"{stage} repeated work that was committed"
         assert self._outcome(verb, place) == self.clean[verb]

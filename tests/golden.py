@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from pathdist_jobs import tasks
-from pathdist_storage.parts import Part
-from pathdist_storage.store import Store
+from pathdist_storage.store.shards import Shard
+from pathdist_storage.store.store import Store
 from tests.cohorts import Cohort
 from tests.release import fixture
 
@@ -32,18 +32,18 @@ def measure(task, folder, **options):
 def summarise(path):
     """Return each stage's version, and the size and mean magnitude of each of its numeric variables."""
     store, stages, values = Store.open(path), {}, defaultdict(list)
-    for key in store.index():
+    for key in store.contents():
         recipe = json.loads(store.get(f"{key.rpartition('/')[0]}/recipe.json"))
         if "version" in recipe:
             stages[recipe["stage"]] = {"version": recipe["version"]}
-            part = Part(store.verified(key))
+            part = Shard(store.verified(key))
             numeric = [
                 name
                 for name, variable in part.schema.items()
                 if variable.dtype not in ("str", "bytes", "object") and name != "seconds"
             ]
             for entry in (entry for entry in part.entries if entry.status == "ok" and numeric):
-                for name, value in part.record(entry.unit, numeric).items():
+                for name, value in part.record(entry.item, numeric).items():
                     values[recipe["stage"], name].append(np.ravel(value))
     for (stage, name), arrays in sorted(values.items()):
         joined = np.abs(np.concatenate(arrays).astype(float))

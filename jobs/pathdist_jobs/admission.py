@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from pathdist_jobs.options import RunOptions
 from pathdist_jobs.progress import progress_bar
 from pathdist_jobs.runner.runner import Runner
-from pathdist_storage import ledger
-from pathdist_storage.manifest import Case, Manifest
-from pathdist_storage.sources import Source, UnavailableError, hash_files, identify
-from pathdist_storage.tombstones import patient_digest
+from pathdist_storage.sources.source import Source, UnavailableError, hash_files
+from pathdist_storage.store import index
+from pathdist_storage.store.identity import identify
+from pathdist_storage.store.tombstones import patient_digest
+from pathdist_storage.tables.manifest import Case, Manifest
 
 FILES_PER_TASK = 32
 HASHING_THREADS = 8
@@ -51,8 +52,8 @@ def with_sources(
             mask = dataclasses.replace(mask, problem=f"mask: {mask.problem}")
         admitted.append(dataclasses.replace(case, source=source, mask=mask))
     owners = {(patient_digest(c.patient), c.source.digest) for c in admitted if c.patient and c.source.size}
-    if new := owners - ledger.read_pairs(runner.store, ledger.PATIENT_IMAGES):
-        ledger.add_pairs(runner.store, ledger.PATIENT_IMAGES, new)
+    if new := owners - index.read_pairs(runner.store, index.PATIENT_IMAGES):
+        index.add_pairs(runner.store, index.PATIENT_IMAGES, new)
     return admitted
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pathdist.errors import RunFailedError
 from pathdist_jobs.report.content import Picture, Section
-from pathdist_storage.digests import digest_of
-from pathdist_storage.manifest import Case
-from pathdist_storage.store import Result
+from pathdist_storage.encoding.digests import digest_of
+from pathdist_storage.store.handles import Result
+from pathdist_storage.tables.manifest import Case
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from pathdist.errors import RefusedError, RunFailedError
 from pathdist_jobs.answers import ANSWERED, Answer
-from pathdist_storage.digests import digest_of
-from pathdist_storage.manifest import Case
-from pathdist_storage.results import VERSION
-from pathdist_storage.sources import MISSING
-from pathdist_storage.tombstones import Tombstones
+from pathdist_storage.encoding.digests import digest_of
+from pathdist_storage.results.folder import VERSION
+from pathdist_storage.sources.source import MISSING
+from pathdist_storage.store.tombstones import Tombstones
+from pathdist_storage.tables.manifest import Case
 
 FILE = ".decisions.json"
 COLUMNS = ("image", "patient", "finding", "before", "after", "cause")

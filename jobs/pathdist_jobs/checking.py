@@ -7,10 +7,10 @@ from pathdist.errors import CaseError, SkippedCase
 from pathdist_jobs.answers import Answer
 from pathdist_jobs.progress import progress_bar
 from pathdist_jobs.run import Run
-from pathdist_storage.locations import file_state
-from pathdist_storage.manifest import Case
-from pathdist_storage.sources import NO_IMAGE, reason_for
-from pathdist_storage.store import Result
+from pathdist_storage.sources.locations import file_state
+from pathdist_storage.sources.source import NO_IMAGE, reason_for
+from pathdist_storage.store.handles import Result
+from pathdist_storage.tables.manifest import Case
 
 if TYPE_CHECKING:
     import xarray as xr

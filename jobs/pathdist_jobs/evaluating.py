@@ -12,10 +12,10 @@ from pathdist_jobs.answers import Outputs, Sheet
 from pathdist_jobs.configuration import several
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run
-from pathdist_storage.manifest import Case
-from pathdist_storage.models import Model
-from pathdist_storage.store import Result
-from pathdist_storage.tombstones import patient_digest
+from pathdist_storage.models.model import Model
+from pathdist_storage.store.handles import Result
+from pathdist_storage.store.tombstones import patient_digest
+from pathdist_storage.tables.manifest import Case
 
 BOUNDS = ("value", "low", "high")
 SAVED_MODELS = "Saved models, on patients that they were not trained on."

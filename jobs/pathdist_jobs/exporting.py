@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from pathdist.errors import RefusedError
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.runner.stage import Stage
-from pathdist_storage.schema import Record, Variable
-from pathdist_storage.store import load_all
+from pathdist_storage.encoding.schema import Record, Variable
+from pathdist_storage.store.handles import load_all
 
 if TYPE_CHECKING:
     from pathdist_jobs.answers import Answer, CaseFile

@@ -15,17 +15,19 @@ from pathdist.errors import RefusedError
 from pathdist_jobs import changes
 from pathdist_jobs.options import RunOptions
 from pathdist_jobs.report import page
-from pathdist_storage import erasure, ledger, locations
-from pathdist_storage.datasets import read_dataset, zarr_files
-from pathdist_storage.durable import write_durably
-from pathdist_storage.locations import StrPath
-from pathdist_storage.manifest import Layout, read_input
-from pathdist_storage.models import Model
-from pathdist_storage.results import ResultsFolder
-from pathdist_storage.sources import hash_files, identify
-from pathdist_storage.store import Store
-from pathdist_storage.tables import unguarded
-from pathdist_storage.tombstones import Tombstones, patient_digest, write_tombstones
+from pathdist_storage.models.model import Model
+from pathdist_storage.results.datasets import read_dataset, zarr_files
+from pathdist_storage.results.folder import ResultsFolder
+from pathdist_storage.sources import locations
+from pathdist_storage.sources.locations import StrPath
+from pathdist_storage.sources.source import hash_files
+from pathdist_storage.sources.writing import write_durably
+from pathdist_storage.store import erasure, index
+from pathdist_storage.store.identity import identify
+from pathdist_storage.store.store import Store
+from pathdist_storage.store.tombstones import Tombstones, patient_digest, write_tombstones
+from pathdist_storage.tables.manifest import Layout, read_input
+from pathdist_storage.tables.table import unguarded
 
 
 def forget(
@@ -74,7 +76,7 @@ def _images_of(
     groups = [case.files for case in listed if case.patient == patient]
     members = [(file,) for group in groups if len(group) > 1 for file in group]
     sources = identify(groups + members, store, settle_s=0, listed_at=np.inf, hash_all=hash_files)
-    known = ledger.read_pairs(store, ledger.PATIENT_IMAGES)
+    known = index.read_pairs(store, index.PATIENT_IMAGES)
     owner = patient_digest(patient)
     images = {source.digest for source in sources if source.size} | {i for p, i in known if p == owner}
     in_results = False

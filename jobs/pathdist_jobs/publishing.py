@@ -17,11 +17,11 @@ from pathdist_jobs import changes
 from pathdist_jobs.answers import ANSWERED, Answer, Outputs, Sheet, reasons_listed
 from pathdist_jobs.report.page import page_data, render
 from pathdist_jobs.run import Run
-from pathdist_storage.datasets import declared_dataset, zarr_files
-from pathdist_storage.manifest import Case
-from pathdist_storage.results import VERSION
-from pathdist_storage.schema import Variable
-from pathdist_storage.tables import csv_bytes
+from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.results.datasets import declared_dataset, zarr_files
+from pathdist_storage.results.folder import VERSION
+from pathdist_storage.tables.manifest import Case
+from pathdist_storage.tables.table import csv_bytes
 
 CASE_VARIABLES = {
     "patient": Variable(("image",), "str", "the patient's id; empty if the input gives none"),
@@ -52,7 +52,7 @@ def publish(
         "changed_cases": len({row[0] for row in changed or ()}),
         "exit_status": 1 if not after.answered else 3 if new_failures else 0,
     }
-    if run.runner and run.runner.usage.units:
+    if run.runner and run.runner.usage.used:
         run.runner.usage.save()
     keeps_earlier = not after.answered and before and before.answered
     if run.out and not keeps_earlier:
@@ -110,7 +110,7 @@ def _summary(
         "notes": run.notes,
         "seed": seed,
         "settings": settings,
-        "digests": {"models": run.models, "recipes": sorted(run.runner.usage.units) if run.runner else []},
+        "digests": {"models": run.models, "recipes": sorted(run.runner.usage.used) if run.runner else []},
         "versions": {name: importlib.metadata.version(name) for name in LIBRARIES}
         | {"python": platform.python_version()},
         "timings": {"total": time.perf_counter() - run.clock, **seconds},

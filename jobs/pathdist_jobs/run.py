@@ -17,14 +17,16 @@ from pathdist_jobs.options import RunOptions, StrPath
 from pathdist_jobs.runner.cluster import Cluster
 from pathdist_jobs.runner.runner import Runner
 from pathdist_jobs.runner.stage import Stage, StoreChangedError
-from pathdist_storage import erasure, locations, models
-from pathdist_storage.digests import digest_of, fingerprint
-from pathdist_storage.manifest import Case, Layout, Manifest, read_input
-from pathdist_storage.models import Model
-from pathdist_storage.results import ResultsFolder
-from pathdist_storage.sources import Source
-from pathdist_storage.store import Result, Shared, Store
-from pathdist_storage.tombstones import Tombstones, patient_digest
+from pathdist_storage.encoding.digests import digest_of, fingerprint
+from pathdist_storage.models.model import Model, check_destination, save_model
+from pathdist_storage.results.folder import ResultsFolder
+from pathdist_storage.sources import locations
+from pathdist_storage.sources.source import Source
+from pathdist_storage.store import erasure
+from pathdist_storage.store.handles import Result, Shared
+from pathdist_storage.store.store import Store
+from pathdist_storage.store.tombstones import Tombstones, patient_digest
+from pathdist_storage.tables.manifest import Case, Layout, Manifest, read_input
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -90,7 +92,7 @@ class Run:
     def saves_to(self, path: StrPath, *, overwrite: bool) -> None:
         """Name the model to be saved, and refuse now if that would destroy something."""
         self._destination, self._overwrite = path, overwrite or self._saved
-        models.check_destination(path, overwrite=self._overwrite)
+        check_destination(path, overwrite=self._overwrite)
 
     def open_model(self, path: StrPath) -> Model:
         model = Model(path, self.task)
@@ -192,7 +194,7 @@ class Run:
         self.check_nobody_forgotten()
         training = [digest for case in cases for digest in (patient_digest(case.patient), case.source.digest)]
         try:
-            self.models[str(self._destination)] = models.save_model(
+            self.models[str(self._destination)] = save_model(
                 self._destination,
                 fitted,
                 task=self.task,

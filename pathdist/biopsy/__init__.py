@@ -1,5 +1,5 @@
 """Regions, region features and report terms of H&E images."""
 
-import lazy_loader
+from pathdist._lazy import attach
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = attach(__name__, __file__)

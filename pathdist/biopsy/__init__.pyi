@@ -1,19 +1,10 @@
+from . import fields, tiles
 from .description import Description as Description
 from .description import describe as describe
 from .description import region_features as region_features
-from .estimators import make_estimator as make_estimator
-from .fields import tissue_fields as tissue_fields
 from .ncut import normalized_cut as normalized_cut
 from .settings import BiopsySettings as BiopsySettings
 from .settings import FeatureSettings as FeatureSettings
 from .settings import RegionSettings as RegionSettings
-from .skin_terms import SKIN_VOCABULARY as SKIN_VOCABULARY
-from .terms import Finding as Finding
-from .terms import find_terms as find_terms
-from .tiles import encode_regions as encode_regions
 from .tissue import in_bag as in_bag
 from .tissue import tissue_mask as tissue_mask
-from .vocabulary import Term as Term
-from .vocabulary import Vocabulary as Vocabulary
-from .vocabulary import parse_labels as parse_labels
-from .vocabulary import spelling_key as spelling_key

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from pathdist import miml
 from pathdist.biopsy.settings import PATCH_VALUES, BiopsySettings
-from pathdist.biopsy.vocabulary import spelling_key
+from pathdist.reports.vocabulary import spelling_key
 
 
 def make_estimator(
     settings: BiopsySettings, seed: int, terms: Sequence[str] = (), blocks: Sequence[int] = ()
-) -> "miml.BagClassifier":
+) -> "miml.base.BagClassifier":
     """``terms`` names the columns of Y. ``blocks`` are the widths of the features and of each encoder's."""
 
-    def learner(method: str) -> "miml.BagClassifier":
+    def learner(method: str) -> "miml.base.BagClassifier":
         ensemble = settings.ensemble
         match method:
             case "s-mimlgp":

@@ -1,10 +1,4 @@
+from . import bayes, trees
 from .arvm import ARVM as ARVM
-from .bayes import sparse_weights as sparse_weights
-from .expansion import KernelExpansion as KernelExpansion
 from .rvm import RVM as RVM
-from .settings import ArvmSettings as ArvmSettings
-from .settings import RvmSettings as RvmSettings
-from .settings import SvmSettings as SvmSettings
 from .svm import IncrementalSVM as IncrementalSVM
-from .trees import BoostedTrees as BoostedTrees
-from .trees import boost_trees as boost_trees

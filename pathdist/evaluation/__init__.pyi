@@ -1,6 +1,5 @@
+from . import multilabel
 from .multilabel import TERM_METRICS as TERM_METRICS
-from .multilabel import calibration_sums as calibration_sums
-from .multilabel import mean_defined as mean_defined
 from .multilabel import score_terms as score_terms
 from .segmentation import MASK_METRICS as MASK_METRICS
 from .segmentation import score_mask as score_mask

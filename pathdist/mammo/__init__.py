@@ -1,5 +1,5 @@
 """Microcalcification clusters: filtering, scanning, clustering and FROC."""
 
-import lazy_loader
+from pathdist._lazy import attach
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = attach(__name__, __file__)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pathdist.classifiers import IncrementalSVM, KernelExpansion
+from pathdist.classifiers import IncrementalSVM
+from pathdist.classifiers.expansion import KernelExpansion
 from pathdist.mammo.marks import Floats
 from pathdist.mammo.settings import MammoSettings
 from pathdist.mammo.tissue import Mammogram

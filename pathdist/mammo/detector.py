@@ -8,7 +8,7 @@ import numpy as np
 from pathdist.classifiers.expansion import KernelExpansion
 from pathdist.classifiers.trees import BoostedTrees
 from pathdist.mammo.clusters import Clusters, find_clusters
-from pathdist.mammo.examples import Candidates, compact, describe, spot_count
+from pathdist.mammo.examples import Candidates, compact, measure_candidates, spot_count
 from pathdist.mammo.filtering import high_passed
 from pathdist.mammo.marks import Floats, Spots, near_pairs
 from pathdist.mammo.scan import TILE, scan_rows, without_lone_pixels
@@ -35,7 +35,7 @@ class Detector:
         """Return every scored spot, and the clusters at the operating point."""
         tissue = find_tissue(mammogram, self.settings.spacing_mm)
         dense = self.settings.rows == "dense"
-        spots = self.scan(tissue) if dense else self.score(describe(tissue, self.settings))
+        spots = self.scan(tissue) if dense else self.score(measure_candidates(tissue, self.settings))
         return spots, self.clusters(spots)
 
     def clusters(self, spots: Spots) -> Clusters:

@@ -53,9 +53,9 @@ def spot_count(tissue: Tissue, settings: MammoSettings) -> int:
     return max(math.ceil(settings.scan.spots_per_cm2 * tissue.area_cm2), _LEAST_SPOTS)
 
 
-def describe(tissue: Tissue, settings: MammoSettings) -> Candidates:
+def measure_candidates(tissue: Tissue, settings: MammoSettings) -> Candidates:
     """Find and describe the candidates of a detector that does not scan densely."""
-    return _described(tissue, measure_contrast(tissue), settings)
+    return _measured(tissue, measure_contrast(tissue), settings)
 
 
 def extract(
@@ -65,7 +65,7 @@ def extract(
     if settings.rows == "dense":
         return _paper_windows(tissue, marks, settings, rng), None
     contrast = measure_contrast(tissue)
-    candidates = _described(tissue, contrast, settings)
+    candidates = _measured(tissue, contrast, settings)
     groups = [(candidates.rows[_strongest_of_each(marks, candidates.xy_mm)], True, _MARKED_WEIGHT)]
     if marks.complete:
         normal = candidates.rows[marks.owners(candidates.xy_mm, _CLEAR_OF_MARKS_MM) < 0]
@@ -93,7 +93,7 @@ def compact(rows: NDArray) -> Rows:
     return np.clip(rows, -limit, limit).astype(np.float16).reshape(len(rows), math.prod(rows.shape[1:]))
 
 
-def _described(tissue: Tissue, contrast: Contrast, settings: MammoSettings) -> Candidates:
+def _measured(tissue: Tissue, contrast: Contrast, settings: MammoSettings) -> Candidates:
     xy = find_candidates(tissue, contrast, spot_count(tissue, settings))
     return Candidates(tissue.to_mm(xy), _rows(tissue, contrast, xy, settings))
 

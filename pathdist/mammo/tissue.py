@@ -47,7 +47,7 @@ class Tissue:
     pixel_mm: Floats
     corner_mm: Floats
     """Where the box starts in the mammogram."""
-    doubt: str = ""
+    warning: str = ""
     """Why the image does not look like a mammogram, if it does not."""
 
     @property
@@ -98,10 +98,10 @@ def find_tissue(mammogram: Mammogram, spacing_mm: float) -> Tissue:
     pixel_mm = size_mm / pixels.shape[::-1]
     tissue = Tissue(np.ascontiguousarray(pixels[box]), breast[box].copy(), pixel_mm, pixel_mm * (x, y))
     if found.all() and not find_breast(-small).all():
-        return replace(tissue, doubt="the background is brighter than the breast; is the image a negative?")
+        return replace(tissue, warning="the background is brighter than the breast; is the image a negative?")
     if tissue.area_cm2 > LARGEST_BREAST_CM2:
         return replace(
-            tissue, doubt=f"the breast measures {tissue.area_cm2:.0f} cm2; is the pixel size right?"
+            tissue, warning=f"the breast measures {tissue.area_cm2:.0f} cm2; is the pixel size right?"
         )
     return tissue
 

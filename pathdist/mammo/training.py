@@ -65,7 +65,7 @@ def fit_detector(cases: Sequence[TrainingCase], settings: MammoSettings, seed: i
     examples, _ = _both_classes(cases)
     if settings.method != "boosted":
         return detector_of(fit_machine(cases, settings, seed), cases, settings)
-    trees = classifiers.boost_trees(
+    trees = classifiers.trees.boost_trees(
         examples.rows,
         examples.positive,
         weights=examples.weights,

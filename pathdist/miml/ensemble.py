@@ -106,9 +106,9 @@ class SMIMLGP(BagClassifier):
         known = ~np.isnan(data.targets)
         design, targets, references = held_out[known], data.targets[known], [*(ends - 1), ends[-1]]
         # Among many noisy learners the choice overfits a little, so the references alone get half the say.
-        self.weights_ = classifiers.sparse_weights(design, targets, nonnegative=True) / 2
+        self.weights_ = classifiers.bayes.sparse_weights(design, targets, nonnegative=True) / 2
         self.weights_[references] += (
-            classifiers.sparse_weights(design[:, references], targets, nonnegative=True) / 2
+            classifiers.bayes.sparse_weights(design[:, references], targets, nonnegative=True) / 2
         )
         # Bag labels cannot tell which view places a term best, so all that score instances share that task.
         placing = ends[[expansion.kernel.view.context != "pooled" for expansion in expansions]] - 1

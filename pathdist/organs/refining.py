@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from pathdist.classifiers import BoostedTrees, boost_trees
+from pathdist.classifiers.trees import BoostedTrees, boost_trees
 from pathdist.organs._features import smooth
 from pathdist.organs.features import FULL_SCALE, draw_probes, image_channels, measure, smooth_stack
 from pathdist.organs.planning import Plan

@@ -56,7 +56,9 @@ def train(
     data = forest_data(np.concatenate([features for _, features in sampled], axis=1), patches, plan, seed)
     trees = [grow_fold_tree(data, patch_folds, i, plan, seed) for i in range(plan.settings.forest.trees)]
     unseen = unseen_forests(plan, patches, trees, folds)
-    rehearsals = [rehearse(*case, unseen[fold]) for case, fold in zip(cases, folds, strict=True) if fold >= 0]
+    rehearsals = [
+        out_of_fold_sites(*case, unseen[fold]) for case, fold in zip(cases, folds, strict=True) if fold >= 0
+    ]
     refiners = [fit_refiner(n, rehearsals, plan, Step.REFINER.rng(seed, n)) for n in range(1, len(names) + 1)]
     agreed = [agreements(sites, len(names)) for sites in rehearsals]
     return assemble(names, patch_forest(plan, patches, trees), refiners, agreed)
@@ -100,7 +102,7 @@ def unseen_forests(
     return [patch_forest(plan, patches, trees[fold::count]) for fold in range(count)]
 
 
-def rehearse(scan: Scan, truth: Truth, forest: PatchForest) -> list[Site]:
+def out_of_fold_sites(scan: Scan, truth: Truth, forest: PatchForest) -> list[Site]:
     """Vote on a training scan with trees that never saw it, and return its contoured organs' sites."""
     plan = forest.plan
     image, labels, known = plan.views(scan, truth)[0]

@@ -13,11 +13,11 @@ from pathdist.settings import Settings
 from pathdist_jobs.answers import Answer, CaseFile, Outputs, Sheet, file_stem
 from pathdist_jobs.run import job
 from pathdist_jobs.runner.stage import Stage
-from pathdist_storage.datasets import declared_dataset
-from pathdist_storage.manifest import Layout
-from pathdist_storage.schema import Variable
-from pathdist_storage.store import load_all
-from pathdist_storage.tables import csv_bytes
+from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.results.datasets import declared_dataset
+from pathdist_storage.store.handles import load_all
+from pathdist_storage.tables.manifest import Layout
+from pathdist_storage.tables.table import csv_bytes
 
 
 def measure(source, *, calls):

@@ -1,6 +1,6 @@
 from pathdist_jobs.admission import patient_groups
-from pathdist_storage.manifest import Case
-from pathdist_storage.sources import Source
+from pathdist_storage.sources.source import Source
+from pathdist_storage.tables.manifest import Case
 
 
 def groups(*pairs):

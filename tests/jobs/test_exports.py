@@ -15,8 +15,8 @@ from pathdist_jobs import biopsy, mammo, organs
 from pathdist_jobs.biopsy import demo as biopsy_demo
 from pathdist_jobs.mammo import demo as mammo_demo
 from pathdist_jobs.organs import demo as organs_demo
-from pathdist_storage.images import decode_grey
-from pathdist_storage.tables import csv_bytes
+from pathdist_storage.readers.pictures import decode_grey
+from pathdist_storage.tables.table import csv_bytes
 from tests.support import rows_of
 from tests.volumes import dicom_mammogram, dicom_series, nifti, saved
 

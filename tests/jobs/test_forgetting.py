@@ -6,16 +6,16 @@ import xarray as xr
 
 from pathdist.errors import RefusedError
 from pathdist_jobs.forgetting import forget
-from pathdist_storage.parts import Part
-from pathdist_storage.store import Store
+from pathdist_storage.store.shards import Shard
+from pathdist_storage.store.store import Store
 from tests.jobs.scripted import annotate, calls, write_notes
 from tests.support import rows_of, wait_until
 
 
 def stored_texts(path):
     store = Store.open(path)
-    parts = [Part(store.verified(key)) for key in store.index("measure")]
-    return sorted(part.record(entry.unit)["text"] for part in parts for entry in part.entries)
+    parts = [Shard(store.verified(key)) for key in store.index("measure")]
+    return sorted(part.record(entry.item)["text"] for part in parts for entry in part.entries)
 
 
 def mentions(folder, *words):
@@ -72,7 +72,7 @@ def test_forget_reaches_results_whose_link_to_the_image_was_lost(options, tmp_pa
     annotate(manifest, **options)
     next(options["store"].glob("measure/*/*.zip")).unlink()
     assert forget(manifest, "id-z", store=options["store"])["units"] == 1
-    assert Store.open(options["store"]).index() == {}
+    assert Store.open(options["store"]).contents() == {}
 
 
 def test_forget_keeps_the_rows_of_another_patient_under_the_same_image_name(options, tmp_path):

@@ -10,10 +10,10 @@ from pathdist_jobs import tasks
 from pathdist_jobs.forgetting import forget
 from pathdist_jobs.options import RunOptions
 from pathdist_jobs.runner.cluster import Cluster
-from pathdist_storage.digests import digest_of
-from pathdist_storage.models import Model
-from pathdist_storage.store import Store
-from pathdist_storage.tables import csv_bytes
+from pathdist_storage.encoding.digests import digest_of
+from pathdist_storage.models.model import Model
+from pathdist_storage.store.store import Store
+from pathdist_storage.tables.table import csv_bytes
 from tests import golden
 from tests.cohorts import Cohort
 from tests.support import flip_bit, rows_of
@@ -141,7 +141,9 @@ def test_a_forgotten_patient_leaves_no_trace(cohort, options):
         if row.get(column)
     ]
     files = {digest_of((cohort.folder / name).read_bytes()) for name in rest}
-    entries = {entry.unit: entry for part in Store.open(options["store"]).index().values() for entry in part}
+    entries = {
+        entry.item: entry for part in Store.open(options["store"]).contents().values() for entry in part
+    }
 
     assert entries and all(entry.inputs or entry.parents for entry in entries.values())
     assert all(

@@ -11,10 +11,11 @@ import pytest
 import xarray as xr
 
 from pathdist_jobs import mammo, tasks
-from pathdist_storage import codec, upkeep
-from pathdist_storage.models import Model
-from pathdist_storage.parts import Part
-from pathdist_storage.store import Store
+from pathdist_storage.encoding.registry import stored_type
+from pathdist_storage.models.model import Model
+from pathdist_storage.store import maintenance
+from pathdist_storage.store.shards import Shard
+from pathdist_storage.store.store import Store
 from tests.release import fixture
 from tests.release.write_fixture import MODELS
 from tests.support import rows_of
@@ -78,11 +79,11 @@ def test_a_model_gives_the_same_answers(released, task, model, options, tmp_path
 @pytest.mark.parametrize("task", tasks())
 def test_a_store_verifies_and_every_value_in_it_loads(released, task):
     store = Store.open(released / task / "store", create=False)
-    checked, damaged = upkeep.verify(store)
+    checked, damaged = maintenance.verify(store)
     assert checked and not damaged
-    for key in store.index():
-        part = Part(store.verified(key))
-        assert part.entries and all(part.record(entry.unit) for entry in part.entries)
+    for key in store.contents():
+        part = Shard(store.verified(key))
+        assert part.entries and all(part.record(entry.item) for entry in part.entries)
 
 
 @pytest.mark.parametrize("task", tasks())
@@ -127,7 +128,7 @@ def test_every_stored_type_still_takes_its_fields(released, task):
     types = json.loads((released / task / "types.json").read_text())
     assert types
     for name, fields in types.items():
-        kind = codec._public_type(name)
+        kind = stored_type(name)
         taken = getattr(kind, "model_fields", None) or inspect.signature(kind).parameters
         assert {field for field in fields if not field.endswith("_")} <= set(taken), name
 

@@ -10,9 +10,9 @@ from pathdist_jobs.answers import Answer, Outputs
 from pathdist_jobs.report import page as report
 from pathdist_jobs.report.charts import lay_out
 from pathdist_jobs.report.content import Chart, Curve, Picture, Section, Shape, circle, outline
-from pathdist_storage.images import encode_png
-from pathdist_storage.manifest import Case
-from pathdist_storage.store import Result
+from pathdist_storage.readers.pictures import encode_png
+from pathdist_storage.store.handles import Result
+from pathdist_storage.tables.manifest import Case
 
 MARKUP = '</script><script>window.ran=1</script><img src=x onerror="window.ran=1"><!--'
 SUMMARY = {

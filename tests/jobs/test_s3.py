@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from pathdist_jobs import tasks
-from pathdist_storage import locations
-from pathdist_storage.tables import csv_bytes
+from pathdist_storage.sources import locations
+from pathdist_storage.tables.table import csv_bytes
 from tests.cohorts import Cohort
 from tests.support import background, free_port, listening, rows_of, wait_until
 

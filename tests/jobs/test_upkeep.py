@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import xarray as xr
 
-from pathdist_storage import upkeep
-from pathdist_storage.store import Store
+from pathdist_storage.store import maintenance
+from pathdist_storage.store.store import Store
 from tests.jobs.scripted import annotate, calls, write_notes
 from tests.support import wait_until
 
@@ -25,16 +25,16 @@ def test_prune_frees_what_recent_runs_did_not_use_and_merges_the_rest(options, t
     store = Store.open(options["store"])
     files = store.sizes()
 
-    shown = upkeep.prune(store, keep_days=30, apply=False)
-    assert {name: stage.units for name, stage in shown.items()} == {"measure": 1, "scale": 2}
+    shown = maintenance.prune(store, keep_days=30, apply=False)
+    assert {name: stage.items for name, stage in shown.items()} == {"measure": 1, "scale": 2}
     assert store.sizes() == files
 
-    assert upkeep.prune(store, keep_days=30, apply=True) == shown
-    sizes = upkeep.status(store)
-    assert [(sizes[s].recipes, sizes[s].parts, sizes[s].units) for s in ("measure", "scale")] == [
+    assert maintenance.prune(store, keep_days=30, apply=True) == shown
+    sizes = maintenance.status(store)
+    assert [(sizes[s].recipes, sizes[s].shards, sizes[s].items) for s in ("measure", "scale")] == [
         (1, 1, 5)
     ] * 2
-    assert upkeep.prune(store, keep_days=30, apply=True) == {}
+    assert maintenance.prune(store, keep_days=30, apply=True) == {}
     after = annotate(manifest, **options)
     xr.testing.assert_equal(after, before)
     assert after.attrs["summary"]["cases"]["computed"] == 0
@@ -43,7 +43,7 @@ def test_prune_frees_what_recent_runs_did_not_use_and_merges_the_rest(options, t
 def test_prune_keeps_the_last_run_however_long_ago_it_was(options, tmp_path):
     annotate(write_notes(tmp_path, a="once"), **options)
     age(options["store"], 400)
-    assert upkeep.prune(Store.open(options["store"]), keep_days=0, apply=True) == {}
+    assert maintenance.prune(Store.open(options["store"]), keep_days=0, apply=True) == {}
 
 
 def test_prune_beside_a_running_job_costs_it_nothing(options, tmp_path):
@@ -56,7 +56,9 @@ def test_prune_beside_a_running_job_costs_it_nothing(options, tmp_path):
         try:
             wait_until((tmp_path / "calls").exists)
             assert (
-                upkeep.prune(Store.open(options["store"]), keep_days=0, apply=True)["measure"].merged_parts
+                maintenance.prune(Store.open(options["store"]), keep_days=0, apply=True)[
+                    "measure"
+                ].merged_shards
                 == 3
             )
         finally:

@@ -7,7 +7,7 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import encapsulate
 
 from pathdist.errors import CaseError
-from pathdist_storage.dicom import check_decodable, grey_pixels, is_dicom, read_dataset, stored_pixels
+from pathdist_storage.readers.dicom import check_decodable, grey_pixels, is_dicom, read_dataset, stored_pixels
 
 PIXELS = (np.add.outer(np.arange(48) * 50, np.arange(64) * 20) + 100).astype(np.uint16)
 ENCODERS = {

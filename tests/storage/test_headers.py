@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from pathdist.errors import CaseError
-from pathdist_storage import erasure, headers
-from pathdist_storage.headers import UNREADABLE, read_headers
-from pathdist_storage.store import Store
+from pathdist_storage.store import erasure, headers
+from pathdist_storage.store.headers import UNREADABLE, read_headers
+from pathdist_storage.store.store import Store
 
 TEXTS = {"a": "first", "b": "first", "c": "second", "d": "first", "e": "damaged", "f": "damaged"}
 HEADERS = [UNREADABLE if text == "damaged" else text for text in TEXTS.values()]

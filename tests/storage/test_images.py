@@ -10,8 +10,8 @@ from pydicom.encaps import encapsulate
 
 from pathdist.errors import CaseError, SkippedCase
 from pathdist.simulate import simulate_biopsy
-from pathdist_storage import images
-from pathdist_storage.images import decode_grey, decode_rgb, encode_jpeg, encode_png, inspect_image
+from pathdist_storage.readers import pictures
+from pathdist_storage.readers.pictures import decode_grey, decode_rgb, encode_jpeg, encode_png, inspect_image
 
 RGB = simulate_biopsy(["acanthosis"], shape=(96, 136), rng=np.random.default_rng(0)).rgb
 GREY = RGB[..., 1]
@@ -158,6 +158,6 @@ def test_what_the_header_refuses(monkeypatch):
         inspect_image(io.BytesIO(tiff(np.moveaxis(RGB, 2, 0), photometric="minisblack")))
     with pytest.raises(SkippedCase):
         inspect_image(io.BytesIO(dicom(GREY, "MONOCHROME2", 8, modality="CT")))
-    monkeypatch.setattr(images, "MAX_PIXELS", 1000)
+    monkeypatch.setattr(pictures, "MAX_PIXELS", 1000)
     with pytest.raises(CaseError, match=r"^unsupported: 136 x 96 pixels"):
         inspect_image(io.BytesIO(encode_png(RGB)))

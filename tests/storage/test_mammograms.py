@@ -6,7 +6,12 @@ import pytest
 from pydicom import uid
 
 from pathdist.errors import CaseError, SkippedCase
-from pathdist_storage.mammograms import decode_breast_mask, decode_mammogram, inspect_mammogram, patient_id
+from pathdist_storage.readers.mammograms import (
+    decode_breast_mask,
+    decode_mammogram,
+    inspect_mammogram,
+    patient_id,
+)
 from tests.storage.test_dicom import PIXELS, dicom
 
 MG = {"Modality": "MG", "SOPClassUID": uid.DigitalMammographyXRayImageStorageForPresentation}
@@ -87,11 +92,12 @@ def test_an_exports_other_objects_are_skipped(tags, reason):
 
 
 def test_doubtful_images_are_read_and_flagged():
-    assert not inspect(0.1).doubt
+    assert not inspect(0.1).warning
     assert (
-        "synthesised" in inspect(0.1, ImageType=["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "GENERATED_2D"]).doubt
+        "synthesised"
+        in inspect(0.1, ImageType=["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "GENERATED_2D"]).warning
     )
-    assert "another part" in inspect(0.1, Modality="CR", BodyPartExamined="EXTREMITY").doubt
+    assert "another part" in inspect(0.1, Modality="CR", BodyPartExamined="EXTREMITY").warning
 
 
 def test_a_mask_must_fit_its_image():

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pathdist.errors import RefusedError
-from pathdist_storage.manifest import Layout, read_input
+from pathdist_storage.tables.manifest import Layout, read_input
 
 LAYOUT = Layout((".jpg",), columns=("report",))
 FILES = ["images/a.jpg", "images/左前臂皮肤活检的第二张切片 2.JPG", "images/sub/é.jpg"]

@@ -5,10 +5,10 @@ import pytest
 import zarr
 
 from pathdist.errors import DamagedError, RefusedError
-from pathdist.miml import MemberSpec
-from pathdist_storage import codec
-from pathdist_storage.digests import fingerprint
-from pathdist_storage.models import Model, save_model
+from pathdist.miml.base import MemberSpec
+from pathdist_storage.encoding import codec
+from pathdist_storage.encoding.digests import fingerprint
+from pathdist_storage.models.model import Model, save_model
 from tests.support import flip_bit
 
 FITTED = {

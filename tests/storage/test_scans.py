@@ -11,10 +11,10 @@ from PIL import Image
 from pydicom import uid
 
 from pathdist.errors import CaseError, RefusedError, SkippedCase
-from pathdist_storage import scans, volume_files
-from pathdist_storage.classes import read_classes
-from pathdist_storage.images import encode_jpeg, encode_png
-from pathdist_storage.scans import read_mask, read_scan
+from pathdist_storage.readers import scans, volumes
+from pathdist_storage.readers.pictures import encode_jpeg, encode_png
+from pathdist_storage.readers.scans import read_mask, read_scan
+from pathdist_storage.tables.classes import read_classes
 from tests.volumes import dicom_series, nifti, saved
 
 VALUES = np.random.default_rng(0).integers(-1000, 2000, (5, 6, 7)).astype(np.int16)
@@ -210,7 +210,7 @@ def test_a_volume_over_the_limit_is_refused_from_its_header(tmp_path):
     header = nibabel.Nifti1Image(VALUES, AFFINE).header
     header.set_data_shape((2000, 2000, 2000))
     (tmp_path / "huge.nii").write_bytes(header.binaryblock + bytes(4))
-    with pytest.raises(CaseError, match=f"limit of {volume_files.MAX_VOXELS:,}"):
+    with pytest.raises(CaseError, match=f"limit of {volumes.MAX_VOXELS:,}"):
         scans.inspect_scan([str(tmp_path / "huge.nii")])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pathdist_storage import slides
+from pathdist_storage.readers import slides
 from tests.biopsy_support import slide_of
 
 

@@ -2,8 +2,9 @@ import time
 
 import pytest
 
-from pathdist_storage.sources import STILL_CHANGING, UnavailableError, hash_files, identify
-from pathdist_storage.store import Store
+from pathdist_storage.sources.source import STILL_CHANGING, UnavailableError, hash_files
+from pathdist_storage.store.identity import identify
+from pathdist_storage.store.store import Store
 
 
 @pytest.fixture

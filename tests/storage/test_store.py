@@ -4,10 +4,10 @@ import xarray as xr
 import zarr
 
 from pathdist.errors import DamagedError, RefusedError
-from pathdist_storage import store as store_module
-from pathdist_storage.parts import Entry, Part
-from pathdist_storage.schema import Variable
-from pathdist_storage.store import Store
+from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.store import store as store_module
+from pathdist_storage.store.shards import Entry, Shard
+from pathdist_storage.store.store import Store
 
 SCHEMA = {
     "rows": Variable(("row", "column"), "float32", "ragged values", "mm"),
@@ -25,24 +25,24 @@ RECORDS = {
 @pytest.fixture
 def stored(tmp_path):
     store = Store.open(tmp_path / "store")
-    units = [
-        (Entry(unit, "ok", "", []), {name: SCHEMA[name].pack(name, value) for name, value in record.items()})
-        for unit, record in RECORDS.items()
+    items = [
+        (Entry(item, "ok", "", []), {name: SCHEMA[name].pack(name, value) for name, value in record.items()})
+        for item, record in RECORDS.items()
     ]
-    units.insert(1, (Entry("bad", "failed", "unreadable", ["x"]), {}))
-    return store, store.commit("stage/recipe", SCHEMA, units)
+    items.insert(1, (Entry("bad", "failed", "unreadable", ["x"]), {}))
+    return store, store.commit("stage/recipe", SCHEMA, items)
 
 
 def test_ragged_records_come_back_as_they_went_in(stored):
     store, key = stored
-    assert [entry.unit for entry in store.index("stage/recipe")[key]] == ["a", "bad", "b", "c"]
-    part = Part(store.verified(key))
-    for unit, record in RECORDS.items():
-        np.testing.assert_equal(part.record(unit), record)
-        assert part.record(unit)["rows"].shape == record["rows"].shape
+    assert [entry.item for entry in store.contents("stage/recipe")[key]] == ["a", "bad", "b", "c"]
+    shard = Shard(store.verified(key))
+    for item, record in RECORDS.items():
+        np.testing.assert_equal(shard.record(item), record)
+        assert shard.record(item)["rows"].shape == record["rows"].shape
 
 
-def test_a_part_opens_in_xarray(stored):
+def test_a_shard_opens_in_xarray(stored):
     store, key = stored
     with zarr.storage.ZipStore(f"{store.location}/{key}") as zipped:
         dataset = xr.open_zarr(zipped, consolidated=False).load()
@@ -52,10 +52,10 @@ def test_a_part_opens_in_xarray(stored):
 
 def test_no_flipped_bit_is_served(stored):
     store, key = stored
-    data, entries = store.get(key), store.index()[key]
+    data, entries = store.get(key), store.contents()[key]
     for at in range(0, len(data), 13):
         store.put(key, data[:at] + bytes([data[at] ^ (1 << at % 8)]) + data[at + 1 :])
-        assert store.index()[key] in ([], entries)
+        assert store.contents()[key] in ([], entries)
         with pytest.raises(DamagedError):
             store.verified(key)
 

@@ -18,11 +18,11 @@ from pydicom import Dataset, FileMetaDataset, uid
 from scipy.spatial.transform import Rotation
 
 from pathdist.errors import CaseError
-from pathdist_storage.exports.dicom_seg import labels_seg
-from pathdist_storage.exports.dicom_sr import Cluster, clusters_sr
-from pathdist_storage.exports.geojson import Regions, regions_geojson
-from pathdist_storage.images import as_displayed
-from pathdist_storage.structures import name_key, read_structures, structure_names
+from pathdist_storage.readers.pictures import as_displayed
+from pathdist_storage.readers.structures import name_key, read_structures, structure_names
+from pathdist_storage.results.exports.dicom_seg import labels_seg
+from pathdist_storage.results.exports.dicom_sr import Cluster, clusters_sr
+from pathdist_storage.results.exports.geojson import Regions, regions_geojson
 
 FLIP = np.diag([-1.0, -1, 1, 1])
 AXIAL = np.array(

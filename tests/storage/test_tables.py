@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pathdist.errors import RefusedError
-from pathdist_storage import tables
-from pathdist_storage.tables import csv_bytes, read_table
+from pathdist_storage.tables import table
+from pathdist_storage.tables.table import csv_bytes, read_table
 
 HEADER = ["image", "patient", "report"]
 ROWS = [["a 1.jpg", "007", '表皮角化过度，棘层肥厚; "focal", mild'], ["b.jpg", "NA", "line one\nline two"]]
@@ -122,7 +122,7 @@ def test_accents_are_composed_except_in_paths(tmp_path):
 
 
 def test_size_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_BYTES", 10)
+    monkeypatch.setattr(table, "MAX_BYTES", 10)
     with pytest.raises(RefusedError, match="over the limit"):
         read(tmp_path, as_text([HEADER, *ROWS]))
 

@@ -1,8 +1,8 @@
 import pytest
 
-from pathdist.biopsy import find_terms
 from pathdist.errors import RefusedError
-from pathdist_storage.vocabulary import read_vocabulary
+from pathdist.reports import find_terms
+from pathdist_storage.tables.vocabulary import read_vocabulary
 
 
 def test_terms_spellings_and_built_in_terms(tmp_path):

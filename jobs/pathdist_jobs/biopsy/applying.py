@@ -16,11 +16,11 @@ from pathdist_jobs.biopsy.prediction import PREDICTIONS, SLIDE_PREDICTIONS
 from pathdist_jobs.configuration import several
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run
-from pathdist_storage.encoders import Encoder, find_encoder
-from pathdist_storage.manifest import Case
-from pathdist_storage.models import Model
-from pathdist_storage.schema import Record
-from pathdist_storage.store import Result, load_all
+from pathdist_storage.encoding.schema import Record
+from pathdist_storage.models.encoders import Encoder, find_encoder
+from pathdist_storage.models.model import Model
+from pathdist_storage.store.handles import Result, load_all
+from pathdist_storage.tables.manifest import Case
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,9 @@ def _gathered(
     probability, novelty = fields[0], novelties[0]
     if case.slide:
         probability = (
-            whole.load()["probability"] if whole else miml.gather_probabilities(fields, tissue, top_share)
+            whole.load()["probability"]
+            if whole
+            else miml.predictor.gather_probabilities(fields, tissue, top_share)
         )
         novelty = np.quantile(novelties, 0.5, weights=tissue, method="inverted_cdf")
     gathered = {

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist import miml
-from pathdist.biopsy import make_estimator, spelling_key
+from pathdist.biopsy.estimators import make_estimator
 from pathdist.biopsy.settings import BiopsySettings
 from pathdist.errors import RefusedError, RunFailedError
+from pathdist.reports.vocabulary import spelling_key
 from pathdist_jobs.admission import patient_groups
 from pathdist_jobs.answers import too_few_cases
 from pathdist_jobs.biopsy.describing import Described, Scale, describe_cases
@@ -18,9 +19,9 @@ from pathdist_jobs.biopsy.learning import ESTIMATORS, MEMBERS, Fit
 from pathdist_jobs.biopsy.prediction import bag_of
 from pathdist_jobs.biopsy.truth import NO_REPORT, Truth
 from pathdist_jobs.run import Run
-from pathdist_storage.encoders import Encoder
-from pathdist_storage.manifest import Case
-from pathdist_storage.store import Result, Shared, load_all
+from pathdist_storage.models.encoders import Encoder
+from pathdist_storage.store.handles import Result, Shared, load_all
+from pathdist_storage.tables.manifest import Case
 
 Rows = NDArray[np.intp]
 
@@ -112,7 +113,7 @@ def fit_all(
     """Fit an estimator for each (seed, rows, terms), on the cases as ``described``."""
     cases = [described[row] for row in cohort.rows]
     bags, blocks = _load_bags(cases, settings)
-    data = miml.TrainingSet(bags, cohort.targets, cohort.groups)
+    data = miml.bags.TrainingSet(bags, cohort.targets, cohort.groups)
     shared = run.share(data, made_from=[case.result for case in cases])
     if any(case.slide for case in cases):
         # The extremes of a bag would grow with a slide's area.
@@ -125,18 +126,20 @@ def fit_all(
     return fit_on_cluster(run, data, shared, fits), shared
 
 
-def fit_on_cluster(run: Run, data: "miml.TrainingSet", shared: Shared, fits: Sequence[Fit]) -> list[Result]:
+def fit_on_cluster(
+    run: Run, data: "miml.bags.TrainingSet", shared: Shared, fits: Sequence[Fit]
+) -> list[Result]:
     """Fit every member of every estimator as its own task, then combine each estimator's."""
     plans = ([(fit, spec) for spec in fit.estimator.plan(data.subset(fit.rows, fit.terms))] for fit in fits)
     members = run.map_whole(MEMBERS, plans, cohort=shared)
     return run.map(ESTIMATORS, zip(fits, members, strict=True), cohort=shared)
 
 
-def _load_bags(cases: Sequence[Described], settings: BiopsySettings) -> tuple["miml.Bags", list[int]]:
+def _load_bags(cases: Sequence[Described], settings: BiopsySettings) -> tuple["miml.bags.Bags", list[int]]:
     """Return the bags, and the widths of their blocks of features."""
     samples = [case.sample(settings) for case in cases]
     own, *encoded = zip(*(piece for sample in samples for piece in sample), strict=True)
     records = [*zip(load_all(own, "features", "tissue"), *map(load_all, encoded), strict=True)][::-1]
     blocks = [record["features"].shape[1] for record in records[0]]
     bags = [np.concatenate([bag_of(records.pop()) for _ in sample]) for sample in samples]
-    return miml.Bags.of(bags), blocks
+    return miml.bags.Bags.of(bags), blocks

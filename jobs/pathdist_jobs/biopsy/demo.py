@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from pathdist.simulate import BIOPSY_TERMS, simulate_biopsy, simulate_report
-from pathdist_storage.images import encode_jpeg
-from pathdist_storage.tables import csv_bytes
+from pathdist_storage.readers.pictures import encode_jpeg
+from pathdist_storage.tables.table import csv_bytes
 
 IMAGES_PER_PATIENT = 2
 TERM_SHARE = 0.35

@@ -12,9 +12,9 @@ from pathdist_jobs.biopsy.inputs import may_be_slide
 from pathdist_jobs.biopsy.prediction import Piece
 from pathdist_jobs.biopsy.stages import Fields
 from pathdist_jobs.run import Run
-from pathdist_storage.encoders import Encoder
-from pathdist_storage.manifest import Case
-from pathdist_storage.store import Result, load_all
+from pathdist_storage.models.encoders import Encoder
+from pathdist_storage.store.handles import Result, load_all
+from pathdist_storage.tables.manifest import Case
 
 SAME_SCALE_WITHIN = 0.02
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from pathdist_jobs.biopsy.applying import Annotated
 from pathdist_jobs.exporting import export_stage, exported
-from pathdist_storage.exports.geojson import Regions, regions_geojson
-from pathdist_storage.schema import Record
+from pathdist_storage.encoding.schema import Record
+from pathdist_storage.results.exports.geojson import Regions, regions_geojson
 
 if TYPE_CHECKING:
     from pathdist_jobs.answers import Answer, CaseFile

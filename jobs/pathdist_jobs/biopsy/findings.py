@@ -13,10 +13,10 @@ from pathdist_jobs.answers import Answer, Outputs, Sheet
 from pathdist_jobs.biopsy.applying import Annotated
 from pathdist_jobs.biopsy.page import case_picture, terms_section
 from pathdist_jobs.biopsy.stages import BOX
-from pathdist_storage.datasets import declared_dataset
-from pathdist_storage.manifest import Case
-from pathdist_storage.schema import Record, Variable
-from pathdist_storage.store import Result
+from pathdist_storage.encoding.schema import Record, Variable
+from pathdist_storage.results.datasets import declared_dataset
+from pathdist_storage.store.handles import Result
+from pathdist_storage.tables.manifest import Case
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -88,7 +88,7 @@ def _by_patient(cases: Sequence[Case], probability: NDArray[np.float32]) -> dict
     for row in np.flatnonzero(~np.isnan(probability[:, 0])).tolist():
         if cases[row].patient:
             rows[cases[row].patient].append(row)
-    return {patient: miml.gather_probabilities(probability[own]) for patient, own in rows.items()}
+    return {patient: miml.predictor.gather_probabilities(probability[own]) for patient, own in rows.items()}
 
 
 def _term_rows(

@@ -13,15 +13,15 @@ from pathdist_jobs.checking import check_headers
 from pathdist_jobs.configuration import choose_settings, several
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run, job
-from pathdist_storage import images, slides
-from pathdist_storage.locations import is_remote, open_file
-from pathdist_storage.manifest import Case, Layout, Manifest
+from pathdist_storage.readers import pictures, slides
+from pathdist_storage.sources.locations import is_remote, open_file
+from pathdist_storage.tables.manifest import Case, Layout, Manifest
 
 if TYPE_CHECKING:
     import xarray as xr
 
 LAYOUT = Layout(
-    images.SUFFIXES + slides.SUFFIXES, columns=("labels", "report", "mpp"), companions=slides.companions
+    pictures.SUFFIXES + slides.SUFFIXES, columns=("labels", "report", "mpp"), companions=slides.companions
 )
 REGION_MAKERS: dict[str, dict[str, str]] = {
     "ncut": {"regions.method": "ncut"},
@@ -76,7 +76,7 @@ def check(
                     raise CaseError(NO_MPP)
         else:
             with open_file(location) as file:
-                images.inspect_image(file)
+                pictures.inspect_image(file)
 
     run.writes_to(out)
     manifest = run.read(input, LAYOUT)

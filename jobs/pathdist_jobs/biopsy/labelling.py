@@ -9,8 +9,8 @@ from pathdist_jobs.biopsy.truth import NO_REPORT, STATUSES, TRUTH, read_truth
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.report.content import Section
 from pathdist_jobs.run import Run, job
-from pathdist_storage.datasets import declared_dataset
-from pathdist_storage.store import Result
+from pathdist_storage.results.datasets import declared_dataset
+from pathdist_storage.store.handles import Result
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from pathdist import evaluation, miml
 from pathdist.biopsy.settings import FIT_VERSION, PREDICTION_VERSION
 from pathdist_jobs.runner.stage import Stage
-from pathdist_storage.schema import Record, Variable
-from pathdist_storage.store import Result, Shared, load_all
+from pathdist_storage.encoding.schema import Record, Variable
+from pathdist_storage.store.handles import Result, Shared, load_all
 
 REPLICATES_AT_ONCE = 128
 SECONDS = Variable((), "float64", "processor time that it took", "seconds")
@@ -21,19 +21,19 @@ SECONDS = Variable((), "float64", "processor time that it took", "seconds")
 class Fit:
     """An unfitted estimator, and the rows and terms of the cohort that it learns from."""
 
-    estimator: "miml.BagClassifier"
+    estimator: "miml.base.BagClassifier"
     rows: NDArray[np.intp]
     terms: NDArray[np.intp]
 
 
 @functools.lru_cache(maxsize=1)
-def _training_set(cohort: Shared, rows: tuple[int, ...], terms: tuple[int, ...]) -> "miml.TrainingSet":
+def _training_set(cohort: Shared, rows: tuple[int, ...], terms: tuple[int, ...]) -> "miml.bags.TrainingSet":
     # A worker holds one copy of the features: neither the last training set, nor the cohort beside this one.
     _training_set.cache_clear()
     return cohort.read().subset(np.array(rows), np.array(terms))
 
 
-def fit_member(item: tuple[Fit, "miml.MemberSpec"], *, cohort: Shared) -> Record:
+def fit_member(item: tuple[Fit, "miml.base.MemberSpec"], *, cohort: Shared) -> Record:
     fit, spec = item
     data, started = _training_set(cohort, tuple(fit.rows), tuple(fit.terms)), time.thread_time()
     return {"member": fit.estimator.fit_member(data, spec), "seconds": time.thread_time() - started}
@@ -100,7 +100,7 @@ def score_round(index: tuple[int, ...], *, scored: Shared, replicates: int, seed
     for first in range(0, len(draws), REPLICATES_AT_ONCE):
         weights = draws[first : first + REPLICATES_AT_ONCE, patient_of_row]
         scores.append(evaluation.score_terms(truth, probability, weights))
-        calibration.append(evaluation.calibration_sums(truth, probability, weights))
+        calibration.append(evaluation.multilabel.calibration_sums(truth, probability, weights))
     return {"scores": np.concatenate(scores), "calibration": np.concatenate(calibration)}
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pathdist.evaluation.multilabel import THRESHOLD
 from pathdist_jobs.biopsy.applying import Annotated
 from pathdist_jobs.report.content import Picture, Section, Shape, outline
-from pathdist_storage.store import load_all
+from pathdist_storage.store.handles import load_all
 
 REGIONS_LAYER = "regions"
 MAX_FIELDS_MARKED = 200

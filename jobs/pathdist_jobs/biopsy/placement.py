@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pathdist.biopsy import in_bag, spelling_key
+from pathdist.biopsy import in_bag
 from pathdist.errors import RefusedError
+from pathdist.reports.vocabulary import spelling_key
 from pathdist_jobs.biopsy.describing import Described
 from pathdist_jobs.biopsy.stages import MASKS
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run
-from pathdist_storage.manifest import Case
-from pathdist_storage.store import load_all
+from pathdist_storage.store.handles import load_all
+from pathdist_storage.tables.manifest import Case
 
 MaskValues = dict[str, int]
 """The mask value of each term that has one, by spelling key."""
@@ -26,7 +27,7 @@ def read_mask_values(run: Run, classes: StrPath | None, terms: Sequence[str]) ->
         if has_masks:
             run.note("The masks are not scored: --classes must say which term each of their values is.")
         return {}
-    from pathdist_storage.classes import read_classes
+    from pathdist_storage.tables.classes import read_classes
 
     named = {
         spelling_key(name): value

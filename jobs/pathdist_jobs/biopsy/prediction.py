@@ -9,8 +9,8 @@ from pathdist import biopsy, miml
 from pathdist.biopsy.settings import PREDICTION_VERSION
 from pathdist_jobs.biopsy.stages import BOX
 from pathdist_jobs.runner.stage import Stage
-from pathdist_storage.schema import Record, Variable
-from pathdist_storage.store import Result, Shared, load_all
+from pathdist_storage.encoding.schema import Record, Variable
+from pathdist_storage.store.handles import Result, Shared, load_all
 
 Piece = tuple[Result, ...]
 """The features of an image or of a batch of a slide's fields, then each encoder's."""
@@ -22,7 +22,7 @@ def bag_of(records: Sequence[Record]) -> NDArray[np.float32]:
 
 
 def predict_fields(piece: Piece, *, model: Shared) -> Record:
-    predictor: miml.Predictor = model.load()["predictor"]
+    predictor: miml.predictor.Predictor = model.load()["predictor"]
     record = piece[0].load("features", "tissue", "field", "box")
     kept = biopsy.in_bag(record["tissue"])
     instances = bag_of([record, *load_all(piece[1:])])

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist.biopsy.settings import BiopsySettings
-from pathdist.evaluation import TERM_METRICS, mean_defined
+from pathdist.evaluation import TERM_METRICS
+from pathdist.evaluation.multilabel import mean_defined
 from pathdist_jobs.answers import Outputs, Sheet
 from pathdist_jobs.biopsy.applying import Annotated
 from pathdist_jobs.biopsy.cohort import Cohort
@@ -22,10 +23,10 @@ from pathdist_jobs.biopsy.score_page import score_sections
 from pathdist_jobs.biopsy.truth import TRUTH
 from pathdist_jobs.evaluating import BOUNDS, Figure, add_figures, with_bounds
 from pathdist_jobs.run import Run
-from pathdist_storage.datasets import declared_dataset
-from pathdist_storage.manifest import Case
-from pathdist_storage.schema import Variable
-from pathdist_storage.store import load_all
+from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.results.datasets import declared_dataset
+from pathdist_storage.store.handles import load_all
+from pathdist_storage.tables.manifest import Case
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -13,17 +13,18 @@ from pathdist.biopsy.pixels import Image, preview, resample_labels, resize
 from pathdist.biopsy.settings import DESCRIPTION_VERSION, FeatureSettings, RegionSettings
 from pathdist.errors import CaseError, SkippedCase
 from pathdist_jobs.runner.stage import Stage
-from pathdist_storage import encoders, images, slides
-from pathdist_storage.encoders import Encoder
-from pathdist_storage.schema import Record, Variable
-from pathdist_storage.sources import Source
-from pathdist_storage.store import Result
+from pathdist_storage.encoding.schema import Record, Variable
+from pathdist_storage.models import encoders
+from pathdist_storage.models.encoders import Encoder
+from pathdist_storage.readers import pictures, slides
+from pathdist_storage.sources.source import Source
+from pathdist_storage.store.handles import Result
 
 OVERVIEW_SIDE = 2048
 PREVIEW_QUALITY = 55
 NO_TISSUE = "no tissue: the slide shows only glass"
 NO_MPP = "no resolution: the slide does not state its microns per pixel; give them in a column 'mpp'"
-READERS = (images.VERSION, slides.VERSION)
+READERS = (pictures.VERSION, slides.VERSION)
 
 Box = tuple[int, int, int, int]
 
@@ -44,13 +45,13 @@ class Fields:
                 yield from ((slide.read(box, self.shape), box, 1) for box in self.boxes)
             return
         data = self.source.read()
-        rgb = images.decode_rgb(data)
+        rgb = pictures.decode_rgb(data)
         height, width = rgb.shape[:2]
-        if height * width * self.zoom**2 > images.MAX_PIXELS:
+        if height * width * self.zoom**2 > pictures.MAX_PIXELS:
             raise CaseError(f"at the model's scale it would be {self.zoom:g} times as wide; check mpp")
         if self.zoom != 1:
             rgb = resize(rgb, max(1, round(height * self.zoom)), max(1, round(width * self.zoom)))
-        yield rgb, (0, 0, width, height), images.inspect_image(io.BytesIO(data)).orientation
+        yield rgb, (0, 0, width, height), pictures.inspect_image(io.BytesIO(data)).orientation
 
 
 def describe_fields(fields: Fields, *, regions: RegionSettings, features: FeatureSettings) -> Record:
@@ -71,7 +72,7 @@ def describe_fields(fields: Fields, *, regions: RegionSettings, features: Featur
         "box": np.concatenate([_boxes(each.label_map, box) for each, box in zip(found, boxes, strict=True)]),
         "field_box": boxes,
         "label_map": [each.label_map for each in found],
-        "thumbnail": b"" if fields.boxes else images.encode_jpeg(found[0].preview, PREVIEW_QUALITY),
+        "thumbnail": b"" if fields.boxes else pictures.encode_jpeg(found[0].preview, PREVIEW_QUALITY),
         "orientation": orientation,
     }
 
@@ -117,7 +118,7 @@ def encode_fields(
     if fields.boxes:
         fields = replace(fields, boxes=tuple(map(tuple, record["field_box"].tolist())))
     pooled = [
-        biopsy.encode_regions(rgb, label_map, network, side=network.side, max_tiles=max_tiles)
+        biopsy.tiles.encode_regions(rgb, label_map, network, side=network.side, max_tiles=max_tiles)
         for (rgb, *_), label_map in zip(fields.read(), record["label_map"], strict=True)
     ]
     return {"features": np.concatenate(pooled)}
@@ -139,7 +140,7 @@ def survey_slide(source: Source) -> Record:
             return {"size": (0, 0), "mpp": (0, 0), "tissue": np.zeros((0, 0), bool), "thumbnail": b""}
         with slides.open_slide(path) as slide:
             overview = slide.overview(OVERVIEW_SIDE)
-    thumbnail = images.encode_jpeg(preview(overview), PREVIEW_QUALITY)
+    thumbnail = pictures.encode_jpeg(preview(overview), PREVIEW_QUALITY)
     return {
         "size": slide.size,
         "mpp": slide.mpp,
@@ -169,7 +170,7 @@ def choose_fields(item: tuple[Result, float | None], *, mpp: float, shape: tuple
     if np.isnan(own).any():
         raise CaseError(NO_MPP)
     field = np.rint(np.multiply(shape, mpp) / own).astype(int).clip(1, record["size"])
-    boxes = biopsy.tissue_fields(record["tissue"], record["size"].tolist(), field.tolist())
+    boxes = biopsy.fields.tissue_fields(record["tissue"], record["size"].tolist(), field.tolist())
     if not len(boxes):
         raise SkippedCase(NO_TISSUE)
     return {"field_box": boxes, "shape": np.rint(field * own / mpp).clip(1, shape)}
@@ -189,7 +190,7 @@ SLIDE_FIELDS = Stage(
 
 
 def read_mask(item: tuple[Source, Result], *, values: tuple[int, ...]) -> Record:
-    from pathdist_storage import scans
+    from pathdist_storage.readers import scans
 
     source, described = item
     record = described.load("field_box", "label_map")
@@ -211,7 +212,7 @@ def read_mask(item: tuple[Source, Result], *, values: tuple[int, ...]) -> Record
 
 MASKS = Stage(
     "biopsy-masks",
-    (1, images.VERSION),
+    (1, pictures.VERSION),
     {"pixels": Variable(("region", "class"), "int64", "how much of each class is in the region", "pixels")},
     read_mask,
     batch=256,

@@ -13,9 +13,9 @@ from pathdist_jobs.biopsy.truth import TRUTH, read_truth
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.report.content import Section
 from pathdist_jobs.run import Run, job
-from pathdist_storage.datasets import declared_dataset
-from pathdist_storage.encoders import find_encoder
-from pathdist_storage.schema import Variable
+from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.models.encoders import find_encoder
+from pathdist_storage.results.datasets import declared_dataset
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pathdist.biopsy import SKIN_VOCABULARY, Finding, Vocabulary, find_terms, parse_labels, spelling_key
 from pathdist.errors import RefusedError
+from pathdist.reports import SKIN_VOCABULARY, Finding, Vocabulary, find_terms
+from pathdist.reports.vocabulary import parse_labels, spelling_key
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run
-from pathdist_storage.manifest import Case, Manifest
-from pathdist_storage.schema import Variable
-from pathdist_storage.store import Result
-from pathdist_storage.vocabulary import read_vocabulary
+from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.store.handles import Result
+from pathdist_storage.tables.manifest import Case, Manifest
+from pathdist_storage.tables.vocabulary import read_vocabulary
 
 STATUSES = {"present": 1.0, "negated": 0.0, "uncertain": np.nan}
 NO_REPORT = Result("", "skipped", "the report is empty, so its terms are unknown")

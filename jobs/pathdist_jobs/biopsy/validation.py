@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from pathdist.biopsy import in_bag, spelling_key
+from pathdist.biopsy import in_bag
 from pathdist.biopsy.settings import BiopsySettings, EvaluationSettings
 from pathdist.errors import RefusedError
-from pathdist.evaluation import mean_defined, patient_folds, patient_holdouts
+from pathdist.evaluation import patient_folds, patient_holdouts
+from pathdist.evaluation.multilabel import mean_defined
+from pathdist.reports.vocabulary import spelling_key
 from pathdist_jobs.biopsy.applying import apply_model, encoders_of
 from pathdist_jobs.biopsy.cohort import Cohort, Rows, describe_labelled, fit_all, terms_to_learn
 from pathdist_jobs.biopsy.describing import Described
@@ -24,10 +26,10 @@ from pathdist_jobs.evaluating import (
 )
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run
-from pathdist_storage.encoders import find_encoder
-from pathdist_storage.manifest import Case
-from pathdist_storage.models import Model
-from pathdist_storage.store import load_all
+from pathdist_storage.models.encoders import find_encoder
+from pathdist_storage.models.model import Model
+from pathdist_storage.store.handles import load_all
+from pathdist_storage.tables.manifest import Case
 
 Round = tuple[int, list[tuple[Rows, Rows]]]
 """A repeat, and the splits whose test images are scored together."""

@@ -26,7 +26,7 @@ MARKER = ".pathdist-demo"
 @click.option("--debug", is_flag=True, help="Show tracebacks.")
 def demo(folder: Path, chosen: tuple[str, ...], workers: int | None, as_json: bool, debug: bool) -> None:
     """Simulate small cohorts, run every task on them, and say where the reports are."""
-    from pathdist_storage.locations import private_files
+    from pathdist_storage.sources.locations import private_files
 
     ran, reports = [], []
     with errors_as_messages(debug), private_files():

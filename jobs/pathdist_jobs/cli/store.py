@@ -21,13 +21,13 @@ def status(store: str, as_json: bool, debug: bool) -> None:
     """Show the size of each stage."""
     from rich.filesize import decimal
 
-    from pathdist_storage import upkeep
-    from pathdist_storage.store import Store
+    from pathdist_storage.store import maintenance
+    from pathdist_storage.store.store import Store
 
     with errors_as_messages(debug):
-        stages = upkeep.status(Store.open(store, create=False))
+        stages = maintenance.status(Store.open(store, create=False))
     total = sum(stage.bytes for stage in stages.values())
-    rows = [(name, s.recipes, s.parts, f"{s.units:,}", decimal(s.bytes)) for name, s in stages.items()]
+    rows = [(name, s.recipes, s.shards, f"{s.items:,}", decimal(s.bytes)) for name, s in stages.items()]
     if as_json:
         print_json({"bytes": total, "stages": {name: vars(stage) for name, stage in stages.items()}})
     else:
@@ -43,12 +43,12 @@ def status(store: str, as_json: bool, debug: bool) -> None:
 @options.messages
 def verify(repair: bool, store: str, as_json: bool, debug: bool) -> None:
     """Check every part against its checksum. Exits with 1 if a damaged one remains."""
-    from pathdist_storage import upkeep
-    from pathdist_storage.store import Store
+    from pathdist_storage.store import maintenance
+    from pathdist_storage.store.store import Store
 
     with errors_as_messages(debug):
         opened = Store.open(store, create=False)
-        checked, damaged = upkeep.verify(opened)
+        checked, damaged = maintenance.verify(opened)
         for key in damaged:
             say(f"  {'deleted' if repair else 'damaged'}: {key}")
             if repair:
@@ -76,16 +76,16 @@ def prune(keep_days: float, yes: bool, store: str, as_json: bool, debug: bool) -
     """Free what no recent run has used, and merge small parts. Safe beside a running job."""
     from rich.filesize import decimal
 
-    from pathdist_storage import upkeep
-    from pathdist_storage.locations import private_files
-    from pathdist_storage.store import Store
+    from pathdist_storage.sources.locations import private_files
+    from pathdist_storage.store import maintenance
+    from pathdist_storage.store.store import Store
 
     with errors_as_messages(debug), private_files():
-        stages = upkeep.prune(Store.open(store, create=False), keep_days=keep_days, apply=yes)
+        stages = maintenance.prune(Store.open(store, create=False), keep_days=keep_days, apply=yes)
     if as_json:
         print_json({"applied": yes, "stages": {name: vars(stage) for name, stage in stages.items()}})
     elif stages:
-        rows = [(name, f"{s.units:,}", decimal(s.bytes), s.merged_parts) for name, s in stages.items()]
+        rows = [(name, f"{s.items:,}", decimal(s.bytes), s.merged_shards) for name, s in stages.items()]
         say_table([("stage", "unused units", "about", "small parts to merge"), *rows], err=False)
     say("Nothing to prune." if not stages else "Pruned." if yes else "Nothing was removed; --yes does it.")
 

@@ -11,7 +11,7 @@ from pathdist_jobs.mammo.findings import answer_for, outputs_for
 from pathdist_jobs.mammo.inputs import LAYOUT, admit_inputs
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run, job
-from pathdist_storage.store import load_all
+from pathdist_storage.store.handles import load_all
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -7,8 +7,8 @@ from pathdist.mammo.settings import EXTRACT_VERSION, MammoSettings
 from pathdist_jobs.mammo.stages import CANDIDATES, DETECTIONS, SCANS, Input
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run
-from pathdist_storage.models import Model
-from pathdist_storage.store import Result
+from pathdist_storage.models.model import Model
+from pathdist_storage.store.handles import Result
 
 MOST_BANDS = 8
 

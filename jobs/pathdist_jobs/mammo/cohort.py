@@ -18,9 +18,9 @@ from pathdist_jobs.mammo.stages import EXAMPLES, HEADERS, Input
 from pathdist_jobs.mammo.truth import read_truth
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run
-from pathdist_storage.digests import fingerprint
-from pathdist_storage.manifest import Case
-from pathdist_storage.store import Result, Shared, load_all
+from pathdist_storage.encoding.digests import fingerprint
+from pathdist_storage.store.handles import Result, Shared, load_all
+from pathdist_storage.tables.manifest import Case
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,10 @@ def extract_all(run: Run, marked: Marked, settings: MammoSettings, seed: int) ->
 
 def training_cases(
     marked: Marked, rows: Sequence[int], extracted: Sequence[Result]
-) -> list["mammo.TrainingCase"]:
+) -> list["mammo.training.TrainingCase"]:
     records = load_all([extracted[row] for row in rows], "examples", "candidates")
     return [
-        mammo.TrainingCase(
+        mammo.training.TrainingCase(
             marked.inputs[row].source.digest, group, marked.marks[row], marked.size_mm[row], **record
         )
         for row, group, record in zip(rows, marked.groups(rows).tolist(), records, strict=True)
@@ -95,13 +95,13 @@ def training_cases(
 class Cohort:
     """Training cases in the order of their keys, as the driver and the workers see them."""
 
-    cases: list["mammo.TrainingCase"]
+    cases: list["mammo.training.TrainingCase"]
     inputs: dict[str, Input]
     """By key, for the images of this run's manifest."""
     shared: Shared
 
     @classmethod
-    def of(cls, run: Run, cases: Sequence["mammo.TrainingCase"], marked: Marked) -> "Cohort":
+    def of(cls, run: Run, cases: Sequence["mammo.training.TrainingCase"], marked: Marked) -> "Cohort":
         cases = sorted(cases, key=lambda case: case.key)
         if not any(len(case.marks.xy_mm) for case in cases):
             raise RefusedError("no usable image has a mark; a detector needs calcifications to learn from")
@@ -114,13 +114,14 @@ class Cohort:
         return cls(cases, inputs, run.share(cases, made_from=[case.key for case in cases]))
 
     def folds(self, folds: int, seed: int) -> list[tuple[Rows, Rows]]:
-        return mammo.case_folds(self.cases, folds, np.random.default_rng(seed))
+        return mammo.training.case_folds(self.cases, folds, np.random.default_rng(seed))
 
 
 def choose_kernels(run: Run, cohort: Cohort, fits: Sequence[Fit]) -> list[tuple[MammoSettings, list[float]]]:
     """Return each fit's settings with the kernel of least window error, and the error of every choice."""
     choices = [
-        [fit.settings.changed(change) for change in mammo.kernel_choices(fit.settings)] for fit in fits
+        [fit.settings.changed(change) for change in mammo.training.kernel_choices(fit.settings)]
+        for fit in fits
     ]
     items = (
         [

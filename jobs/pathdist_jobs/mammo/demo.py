@@ -6,8 +6,8 @@ import numpy as np
 
 from pathdist.mammo.marks import mm_to_pixels
 from pathdist.simulate import simulate_mammogram
-from pathdist_storage.images import encode_png
-from pathdist_storage.tables import csv_bytes
+from pathdist_storage.readers.pictures import encode_png
+from pathdist_storage.tables.table import csv_bytes
 
 SPACING_MM = 0.1
 CLUSTERS_IN_TURN = (1, 0, 2, 0, 1)

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from pathdist.mammo.marks import mm_to_pixels
 from pathdist_jobs.exporting import export_stage, exported
-from pathdist_storage.schema import Record
-from pathdist_storage.sources import Source
-from pathdist_storage.store import Result
+from pathdist_storage.encoding.schema import Record
+from pathdist_storage.sources.source import Source
+from pathdist_storage.store.handles import Result
 
 if TYPE_CHECKING:
     from pathdist_jobs.answers import Answer, CaseFile
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def write_sr(item: tuple[Source, Result], *, model: str) -> Record:
-    from pathdist_storage.exports.dicom_sr import Cluster, clusters_sr
+    from pathdist_storage.results.exports.dicom_sr import Cluster, clusters_sr
 
     source, detected = item
     record = detected.load("clusters", "pixel_mm")

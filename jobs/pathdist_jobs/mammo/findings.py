@@ -10,10 +10,10 @@ from pathdist.mammo.marks import mm_to_pixels
 from pathdist_jobs.answers import Answer, Outputs, Sheet
 from pathdist_jobs.mammo import page
 from pathdist_jobs.mammo.stages import CLOSE_SCORE
-from pathdist_storage.datasets import declared_dataset
-from pathdist_storage.manifest import Case
-from pathdist_storage.schema import Record, Variable
-from pathdist_storage.store import Result
+from pathdist_storage.encoding.schema import Record, Variable
+from pathdist_storage.results.datasets import declared_dataset
+from pathdist_storage.store.handles import Result
+from pathdist_storage.tables.manifest import Case
 
 SPOTS_LISTED = 100
 LISTED_BELOW_THRESHOLD = 1.5

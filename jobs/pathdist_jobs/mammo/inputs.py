@@ -8,11 +8,11 @@ from pathdist_jobs.mammo.stages import Input
 from pathdist_jobs.mammo.truth import read_truth
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run, job
-from pathdist_storage import mammograms
-from pathdist_storage.headers import UNREADABLE, read_headers
-from pathdist_storage.locations import open_file
-from pathdist_storage.manifest import Case, Layout, Manifest
-from pathdist_storage.store import Store
+from pathdist_storage.readers import mammograms
+from pathdist_storage.sources.locations import open_file
+from pathdist_storage.store.headers import UNREADABLE, read_headers
+from pathdist_storage.store.store import Store
+from pathdist_storage.tables.manifest import Case, Layout, Manifest
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -11,8 +11,8 @@ from pathdist.mammo.marks import Floats, Marks
 from pathdist.mammo.settings import DETECTOR_VERSION, MammoSettings
 from pathdist_jobs.mammo.stages import CANDIDATE_ROWS, READING, SPOTS, Input, spots_of
 from pathdist_jobs.runner.stage import Stage
-from pathdist_storage.schema import Record, Variable
-from pathdist_storage.store import Result, Shared, load_all
+from pathdist_storage.encoding.schema import Record, Variable
+from pathdist_storage.store.handles import Result, Shared, load_all
 
 Rows = NDArray[np.intp]
 
@@ -31,12 +31,12 @@ class Fit:
     rows: Rows
     seed: int
 
-    def cases(self, cohort: Shared) -> list["mammo.TrainingCase"]:
+    def cases(self, cohort: Shared) -> list["mammo.training.TrainingCase"]:
         return [cohort.load()[row] for row in self.rows]
 
 
 def window_error(fit: Fit, *, cohort: Shared) -> Record:
-    return {"error": mammo.window_error(fit.cases(cohort), fit.settings, fit.seed)}
+    return {"error": mammo.training.window_error(fit.cases(cohort), fit.settings, fit.seed)}
 
 
 WINDOW_ERRORS = Stage(
@@ -49,7 +49,7 @@ WINDOW_ERRORS = Stage(
 
 
 def fit_detector(fit: Fit, *, cohort: Shared) -> Record:
-    return {"detector": mammo.fit_detector(fit.cases(cohort), fit.settings, fit.seed)}
+    return {"detector": mammo.training.fit_detector(fit.cases(cohort), fit.settings, fit.seed)}
 
 
 DETECTOR = {"detector": Variable((), "object", "the fitted detector, with no operating point")}
@@ -60,10 +60,10 @@ def fit_svm(item: tuple[Fit, Shared | None, list[str]], *, cohort: Shared) -> Re
     """Add the fit's rows to an earlier SVM, less the withdrawn images, or fit them afresh."""
     fit, earlier, withdrawn = item
     if earlier:
-        svm = mammo.updated_svm(earlier.load(), fit.cases(cohort), fit.settings.svm.exact, withdrawn)
+        svm = mammo.training.updated_svm(earlier.load(), fit.cases(cohort), fit.settings.svm.exact, withdrawn)
     else:
-        svm = mammo.fit_machine(fit.cases(cohort), fit.settings, fit.seed)
-    return {"detector": mammo.detector_of(svm, cohort.load(), fit.settings), "svm": svm}
+        svm = mammo.training.fit_machine(fit.cases(cohort), fit.settings, fit.seed)
+    return {"detector": mammo.training.detector_of(svm, cohort.load(), fit.settings), "svm": svm}
 
 
 SVMS = Stage(
@@ -75,7 +75,7 @@ SVMS = Stage(
 
 
 @functools.lru_cache(maxsize=1)
-def _detector(fitted: Result) -> "mammo.Detector":
+def _detector(fitted: Result) -> "mammo.detector.Detector":
     return fitted.load("detector")["detector"]
 
 
@@ -87,7 +87,7 @@ def score_held_out(item: tuple[Result, int | Input], *, cohort: Shared) -> Recor
         return vars(detector.score(cohort.load()[case].candidates)) | {"candidates": None}
     tissue, _ = case.tissue(detector.settings.spacing_mm)
     spots = detector.scan(tissue)
-    return vars(spots) | {"candidates": mammo.scanned_candidates(tissue, spots, detector.settings)}
+    return vars(spots) | {"candidates": mammo.detector.scanned_candidates(tissue, spots, detector.settings)}
 
 
 HELD_OUT = Stage(
@@ -105,8 +105,8 @@ def sweep_image(item: tuple[Result, Marks, Floats], *, links_mm: tuple[float, ..
     spots = spots_of(scored.load(*SPOTS))
     return {
         "image": [[mammo.sweep_clusters(spots, marks, link, strict=strict)] for link in links_mm],
-        "crop": [mammo.sweep_crops(spots, marks, link, size_mm, strict=strict) for link in links_mm],
-        "calcification": [[mammo.sweep_calcifications(spots, marks)]],
+        "crop": [mammo.froc.sweep_crops(spots, marks, link, size_mm, strict=strict) for link in links_mm],
+        "calcification": [[mammo.froc.sweep_calcifications(spots, marks)]],
     }
 
 
@@ -154,7 +154,7 @@ def bootstrap(block: Block, *, groups: NDArray[np.str_], by_image: bool, seed: i
                     mammo.sensitivity_at(sweeps, RATES, weights.repeat(list(map(len, parts)), axis=1))
                 )
         outcomes.append(
-            mammo.outcome_at([record["image"][-1][0] for record in records], block.threshold, weights)
+            mammo.froc.outcome_at([record["image"][-1][0] for record in records], block.threshold, weights)
         )
     curves = np.reshape(curves, (len(block.rounds), -1, len(weights), len(RATES))).mean(axis=0)
     return {"sensitivity": np.swapaxes(curves, 0, 1), "outcome": np.mean(outcomes, axis=0)}
@@ -173,7 +173,9 @@ REPLICATES = Stage(
 
 def measure_costs(item: tuple[Fit, Input], *, cohort: Shared) -> Record:
     fit, image = item
-    return {"costs": mammo.method_costs(fit.cases(cohort), image.decode()[0], fit.settings, fit.seed)}
+    return {
+        "costs": mammo.comparison.method_costs(fit.cases(cohort), image.decode()[0], fit.settings, fit.seed)
+    }
 
 
 COSTS = Stage(
@@ -187,7 +189,11 @@ COSTS = Stage(
 def compare_updates(item: tuple[Fit, Rows], *, cohort: Shared) -> Record:
     fit, test = item
     held_out = [cohort.load()[row] for row in test]
-    return {"figures": mammo.update_against_retrain(fit.cases(cohort), held_out, fit.settings, fit.seed)}
+    return {
+        "figures": mammo.comparison.update_against_retrain(
+            fit.cases(cohort), held_out, fit.settings, fit.seed
+        )
+    }
 
 
 UPDATES = Stage(

@@ -10,9 +10,9 @@ from pathdist.mammo.marks import MATCH_MM, Floats, Marks, distances
 from pathdist_jobs.mammo.stages import CLOSE_UP_PIXELS, CLOSE_UPS, THUMBNAIL_PIXELS, Input
 from pathdist_jobs.report.content import Picture, Section, Shape, circle
 from pathdist_jobs.run import Run
-from pathdist_storage.manifest import Case
-from pathdist_storage.schema import Record
-from pathdist_storage.store import Result
+from pathdist_storage.encoding.schema import Record
+from pathdist_storage.store.handles import Result
+from pathdist_storage.tables.manifest import Case
 
 FINDING = "calcification cluster"
 NEAR_MISS = "just under the threshold"
@@ -65,7 +65,7 @@ def _squares(record: Record, marks: Marks | None) -> Floats:
     """Return the left, top and side in mm of each close-up: of detections, then of marks not yet shown."""
     circles = np.vstack([record["clusters"], record["near_miss"]])[:CLOSE_UPS_PER_IMAGE, :3]
     if marks is not None:
-        true = mammo.true_clusters(marks)
+        true = mammo.clusters.true_clusters(marks)
         for cluster in range(min(true.max(initial=-1) + 1, CLOSE_UPS_PER_IMAGE)):
             centre = marks.xy_mm[true == cluster].mean(axis=0)
             if not (distances(circles, centre[None]) < LEAST_CLOSE_UP_MM / 3).any():

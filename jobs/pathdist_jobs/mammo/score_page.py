@@ -88,7 +88,7 @@ def _spelt(bounds: Floats) -> str:
 def kernel_section(settings: MammoSettings, errors: Sequence[float]) -> Section:
     rows: dict[str, list[str]] = {}
     columns: dict[str, None] = {}
-    for choice, error in zip(mammo.kernel_choices(settings), errors, strict=True):
+    for choice, error in zip(mammo.training.kernel_choices(settings), errors, strict=True):
         chosen = " (chosen)" * (settings.changed(choice) == settings)
         rows.setdefault(choice[f"{settings.method}.kernel"], []).append(f"{error:.4f}{chosen}")
         columns[choice.get("arvm.sparsity", "error")] = None

@@ -20,9 +20,9 @@ from pathdist_jobs.mammo.score_page import score_sections
 from pathdist_jobs.mammo.stages import GEOMETRY, SPOTS, clustered, spots_of
 from pathdist_jobs.report.content import Section
 from pathdist_jobs.run import Run
-from pathdist_storage.datasets import declared_dataset
-from pathdist_storage.schema import Variable
-from pathdist_storage.store import Result, load_all
+from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.results.datasets import declared_dataset
+from pathdist_storage.store.handles import Result, load_all
 
 if TYPE_CHECKING:
     import xarray as xr

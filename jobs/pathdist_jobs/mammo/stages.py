@@ -11,13 +11,13 @@ from pathdist.mammo.marks import Floats, Marks, Spots
 from pathdist.mammo.settings import DETECTOR_VERSION, EXTRACT_VERSION, MammoSettings
 from pathdist.mammo.tissue import Image, Mammogram, Tissue, find_tissue, resize
 from pathdist_jobs.runner.stage import Stage
-from pathdist_storage import images, mammograms
-from pathdist_storage.digests import random_stream
-from pathdist_storage.schema import Record, Variable
-from pathdist_storage.sources import Source
-from pathdist_storage.store import Result, Shared, load_all
+from pathdist_storage.encoding.digests import random_stream
+from pathdist_storage.encoding.schema import Record, Variable
+from pathdist_storage.readers import mammograms, pictures
+from pathdist_storage.sources.source import Source
+from pathdist_storage.store.handles import Result, Shared, load_all
 
-READING = (1, mammograms.VERSION, images.VERSION, EXTRACT_VERSION)
+READING = (1, mammograms.VERSION, pictures.VERSION, EXTRACT_VERSION)
 THUMBNAIL_PIXELS = 480
 CLOSE_UP_PIXELS = 320
 CLOSE_SCORE = 0.5
@@ -43,7 +43,7 @@ class Input:
         small = resize(mammogram.pixels, mammogram.size_mm * THUMBNAIL_PIXELS / mammogram.size_mm.max())
         darkest, brightest = np.percentile(tissue.pixels[::4, ::4], [0, 99.9])
         return tissue, _header(info) | {
-            "doubt": info.doubt or tissue.doubt,
+            "doubt": info.warning or tissue.warning,
             "thumbnail": _jpeg(small, darkest, brightest),
         }
 
@@ -57,7 +57,9 @@ def _header(info: mammograms.MammogramInfo) -> Record:
 
 
 def _jpeg(pixels: Image, black: float, white: float) -> bytes:
-    return images.encode_jpeg(np.clip((pixels - black) * 255 / (white - black or 1), 0, 255).astype(np.uint8))
+    return pictures.encode_jpeg(
+        np.clip((pixels - black) * 255 / (white - black or 1), 0, 255).astype(np.uint8)
+    )
 
 
 HEADER = {
@@ -87,7 +89,9 @@ HEADERS = Stage("mammo-headers", READING, HEADER, read_header, batch=256, limit_
 def extract_examples(item: tuple[Input, Marks], *, settings: MammoSettings, seed: int) -> Record:
     image, marks = item
     tissue, view = image.tissue(settings.spacing_mm)
-    examples, candidates = mammo.extract(tissue, marks, settings, random_stream(seed, image.source.digest))
+    examples, candidates = mammo.examples.extract(
+        tissue, marks, settings, random_stream(seed, image.source.digest)
+    )
     return view | {"examples": examples, "candidates": candidates}
 
 
@@ -104,7 +108,7 @@ EXAMPLES = Stage(
 
 def describe_image(image: Input, *, settings: MammoSettings) -> Record:
     tissue, view = image.tissue(settings.spacing_mm)
-    return view | {"candidates": mammo.describe(tissue, settings)}
+    return view | {"candidates": mammo.examples.measure_candidates(tissue, settings)}
 
 
 CANDIDATES = Stage("mammo-candidates", READING, VIEW | CANDIDATE_ROWS, describe_image, batch=32, limit_s=300)
@@ -117,7 +121,7 @@ def scan_band(item: tuple[Input, int, int], *, model: Shared) -> Record:
     return (
         view
         | vars(detector.scan(tissue, band, bands))
-        | {"count": mammo.spot_count(tissue, detector.settings)}
+        | {"count": mammo.examples.spot_count(tissue, detector.settings)}
     )
 
 
@@ -136,7 +140,7 @@ def detect(read: list[Result], *, model: Shared) -> Record:
     detector = model.load()
     if detector.settings.rows == "dense":
         bands = load_all(read, *SPOTS, "count")
-        spots = mammo.join_parts(list(map(spots_of, bands)), bands[0]["count"])
+        spots = mammo.detector.join_parts(list(map(spots_of, bands)), bands[0]["count"])
     else:
         spots = detector.score(read[0].load("candidates")["candidates"])
     return read[0].load(*GEOMETRY) | clustered(spots, detector.threshold, detector.settings.link_mm)
@@ -184,7 +188,7 @@ def draw_close_ups(item: tuple[Input, Floats]) -> Record:
     for left, top, side in squares:
         step = side / CLOSE_UP_PIXELS
         (x, y), (across, down) = (
-            mammo.mm_to_pixels(np.add((left, top), step / 2), mammogram.pixel_mm),
+            mammo.marks.mm_to_pixels(np.add((left, top), step / 2), mammogram.pixel_mm),
             step / np.array(mammogram.pixel_mm),
         )
         options: dict[str, Any] = {"flags": cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP, "borderValue": np.nan}

@@ -31,12 +31,12 @@ from pathdist_jobs.mammo.learning import SVMS, Fit
 from pathdist_jobs.mammo.score_page import kernel_section
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.run import Run, job
-from pathdist_storage import codec
-from pathdist_storage.datasets import declared_dataset
-from pathdist_storage.digests import digest_of
-from pathdist_storage.models import Model
-from pathdist_storage.schema import Variable
-from pathdist_storage.store import Result, load_all
+from pathdist_storage.encoding import codec
+from pathdist_storage.encoding.digests import digest_of
+from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.models.model import Model
+from pathdist_storage.results.datasets import declared_dataset
+from pathdist_storage.store.handles import Result, load_all
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -135,14 +135,14 @@ def _fit_and_save(
         run, [scored], [(case.marks, case.size_mm) for case in cohort.cases], (settings.link_mm,)
     )
     sweeps = [record["image"][0][0] for record in load_all(swept, "image")]
-    detector = mammo.with_operating_point(replace(final["detector"], settings=settings), sweeps)
+    detector = mammo.training.with_operating_point(replace(final["detector"], settings=settings), sweeps)
 
     scans = load_all(scored, "candidates")
     cases = [
         replace(case, candidates=case.candidates or scan["candidates"])
         for case, scan in zip(cohort.cases, scans, strict=True)
     ]
-    sensitivity, rate = mammo.outcome_at(sweeps, detector.threshold)[0].tolist()
+    sensitivity, rate = mammo.froc.outcome_at(sweeps, detector.threshold)[0].tolist()
     about = {
         "threshold": detector.threshold,
         "held_out_sensitivity": None if math.isnan(sensitivity) else sensitivity,
@@ -184,11 +184,11 @@ def _fit_svm(
 
 
 def _merged(
-    earlier: Sequence["mammo.TrainingCase"],
+    earlier: Sequence["mammo.training.TrainingCase"],
     owners: Sequence[str],
-    new: Sequence["mammo.TrainingCase"],
+    new: Sequence["mammo.training.TrainingCase"],
     patients: Sequence[tuple[str, str]],
-) -> tuple[list["mammo.TrainingCase"], list[str]]:
+) -> tuple[list["mammo.training.TrainingCase"], list[str]]:
     """Replace earlier cases by new ones, and keep each patient's cases in one group across updates.
 
     A model holds no id. ``owners`` are hashes of each patient's id salted with the key of one of their

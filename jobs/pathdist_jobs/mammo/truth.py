@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from pathdist.errors import RefusedError
 from pathdist.mammo.marks import Marks, pixels_to_mm
 from pathdist_jobs.options import StrPath
-from pathdist_storage.manifest import Case, Manifest
-from pathdist_storage.tables import Table, read_table
+from pathdist_storage.tables.manifest import Case, Manifest
+from pathdist_storage.tables.table import Table, read_table
 
 _COMPLETE = dict.fromkeys(("yes", "y", "true", "1", "是"), True) | dict.fromkeys(
     ("no", "n", "false", "0", "否"), False

@@ -27,7 +27,7 @@ from pathdist_jobs.mammo.score_page import cost_sections, kernel_section
 from pathdist_jobs.mammo.scoring import HeldOut, Learner
 from pathdist_jobs.report.content import Section
 from pathdist_jobs.run import Run
-from pathdist_storage.models import Model
+from pathdist_storage.models.model import Model
 
 
 def apply_models(run: Run, marked: Marked, models: Sequence[Model]) -> HeldOut:

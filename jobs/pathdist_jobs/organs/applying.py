@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from pathdist_jobs.organs.stages import BLOCKS, MASKS, Input
 from pathdist_jobs.run import Run
-from pathdist_storage.classes import Classes
-from pathdist_storage.models import Model
-from pathdist_storage.store import Result, Shared, load_all
+from pathdist_storage.models.model import Model
+from pathdist_storage.store.handles import Result, Shared, load_all
+from pathdist_storage.tables.classes import Classes
 
 
 def classes_of(model: Model) -> Classes:

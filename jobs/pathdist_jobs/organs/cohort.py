@@ -17,10 +17,10 @@ from pathdist_jobs.organs.learning import Training
 from pathdist_jobs.organs.stages import Input
 from pathdist_jobs.run import Run
 from pathdist_jobs.runner.stage import Stage
-from pathdist_storage.classes import Classes
-from pathdist_storage.digests import fingerprint
-from pathdist_storage.manifest import Case
-from pathdist_storage.store import Result, load_all
+from pathdist_storage.encoding.digests import fingerprint
+from pathdist_storage.store.handles import Result, load_all
+from pathdist_storage.tables.classes import Classes
+from pathdist_storage.tables.manifest import Case
 
 NO_ORGAN = Result("", "skipped", "the mask holds none of the classes, so nothing is known of this scan")
 

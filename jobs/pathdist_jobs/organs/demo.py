@@ -6,7 +6,7 @@ import nibabel
 import numpy as np
 
 from pathdist.simulate import CT_ORGANS, simulate_ct
-from pathdist_storage.tables import csv_bytes
+from pathdist_storage.tables.table import csv_bytes
 
 QUICK = {
     "patches.count": 4000,

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from pathdist.errors import SkippedCase
 from pathdist_jobs.exporting import export_stage, exported
-from pathdist_storage.exports import NOT_DICOM
-from pathdist_storage.schema import Record
-from pathdist_storage.sources import Source
-from pathdist_storage.store import Result
+from pathdist_storage.encoding.schema import Record
+from pathdist_storage.results.exports import NOT_DICOM
+from pathdist_storage.sources.source import Source
+from pathdist_storage.store.handles import Result
 
 if TYPE_CHECKING:
     from pathdist_jobs.answers import Answer, CaseFile
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 
 def write_seg(item: tuple[Source, str, Result], *, names: Sequence[tuple[int, str]], model: str) -> Record:
-    from pathdist_storage import dicom, scans, series
-    from pathdist_storage.exports.dicom_seg import labels_seg
+    from pathdist_storage.readers import dicom, scans, series
+    from pathdist_storage.results.exports.dicom_seg import labels_seg
 
     source, wanted, segmented = item
     headers = [

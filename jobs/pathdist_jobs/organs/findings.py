@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from pathdist_jobs.answers import Answer, CaseFile, Outputs, Sheet, file_stem
 from pathdist_jobs.organs.page import plane_pictures, volumes_section
-from pathdist_storage.datasets import declared_dataset
-from pathdist_storage.manifest import Case
-from pathdist_storage.schema import Variable
-from pathdist_storage.store import Result, load_all
+from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.results.datasets import declared_dataset
+from pathdist_storage.store.handles import Result, load_all
+from pathdist_storage.tables.manifest import Case
 
 TRUNCATED, NOT_FOUND = "truncated", "not found"
 # A volume has changed, for changes.csv, if it differs by this share.

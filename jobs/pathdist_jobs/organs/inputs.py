@@ -8,12 +8,12 @@ from pathdist_jobs.checking import check_headers
 from pathdist_jobs.options import StrPath
 from pathdist_jobs.organs.stages import Input
 from pathdist_jobs.run import Run, job
-from pathdist_storage import scans
-from pathdist_storage.classes import Classes, read_classes
-from pathdist_storage.headers import UNREADABLE, read_headers
-from pathdist_storage.manifest import Case, Layout
-from pathdist_storage.store import Store
-from pathdist_storage.tables import Row
+from pathdist_storage.readers import scans
+from pathdist_storage.store.headers import UNREADABLE, read_headers
+from pathdist_storage.store.store import Store
+from pathdist_storage.tables.classes import Classes, read_classes
+from pathdist_storage.tables.manifest import Case, Layout
+from pathdist_storage.tables.table import Row
 
 if TYPE_CHECKING:
     import xarray as xr

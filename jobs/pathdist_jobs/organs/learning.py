@@ -10,9 +10,9 @@ from pathdist import organs
 from pathdist.organs.settings import OrgansSettings
 from pathdist_jobs.organs.stages import SCAN_LIMIT_S, VERSION, Input
 from pathdist_jobs.runner.stage import Stage
-from pathdist_storage.classes import Classes
-from pathdist_storage.schema import Record, Variable
-from pathdist_storage.store import Result, load_all
+from pathdist_storage.encoding.schema import Record, Variable
+from pathdist_storage.store.handles import Result, load_all
+from pathdist_storage.tables.classes import Classes
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Training:
     seed: int
 
     @property
-    def plan(self) -> "organs.Plan":
+    def plan(self) -> "organs.planning.Plan":
         return _plan(self.planned)
 
     def read(self, given: Input, named: Classes) -> tuple["organs.Scan", "organs.Truth"]:
@@ -33,15 +33,15 @@ class Training:
 
 
 @functools.lru_cache(maxsize=1)
-def _plan(planned: Result) -> "organs.Plan":
+def _plan(planned: Result) -> "organs.planning.Plan":
     return planned.load("plan")["plan"]
 
 
 def survey_scan(given: Input, *, named: Classes) -> Record:
     read, mask = given.read_with_mask(named)
-    held = organs.values_in(mask)
+    held = organs.planning.values_in(mask)
     values = [value for value in held if value in named or not named]
-    survey = organs.survey(read.scan, organs.Truth.of(mask, values))
+    survey = organs.planning.survey(read.scan, organs.Truth.of(mask, values))
     return {"values": np.array(values, int), "unnamed": np.setdiff1d(held, values), "survey": survey}
 
 
@@ -69,10 +69,10 @@ def plan_training(
         found = record["survey"].organs.select([held.index(v) if v in held else -1 for v in values])
         contoured = (found.sizes > 0) | (settings.patches.absent == "background")
         surveys.append(dataclasses.replace(record["survey"], organs=found, contoured=contoured))
-    plan = organs.make_plan(surveys, settings, organs.Step.PLAN.rng(seed))
+    plan = organs.planning.make_plan(surveys, settings, organs.training.Step.PLAN.rng(seed))
     return {
         "plan": plan,
-        "folds": organs.assign_folds(patients, surveys, plan, seed),
+        "folds": organs.training.assign_folds(patients, surveys, plan, seed),
         "kind": plan.kind,
         "spacing": plan.spacing[::-1],
         "partners": np.empty(0, int) if plan.mirror is None else plan.mirror[1:] - 1,
@@ -97,8 +97,8 @@ PLANS = Stage(
 
 def sample_scan(item: tuple[Training, Input, int], *, named: Classes) -> Record:
     training, given, index = item
-    rng = organs.Step.PATCHES.rng(training.seed, index)
-    patches, features = organs.sample_patches(*training.read(given, named), training.plan, rng)
+    rng = organs.training.Step.PATCHES.rng(training.seed, index)
+    patches, features = organs.patches.sample_patches(*training.read(given, named), training.plan, rng)
     return vars(patches) | {"features": features}
 
 
@@ -119,9 +119,9 @@ PATCHES = Stage(
 )
 
 
-def _patches(sampled: list[Result]) -> list["organs.Patches"]:
-    names = [field.name for field in dataclasses.fields(organs.Patches)]
-    return [organs.Patches(**record) for record in load_all(sampled, *names)]
+def _patches(sampled: list[Result]) -> list["organs.patches.Patches"]:
+    names = [field.name for field in dataclasses.fields(organs.patches.Patches)]
+    return [organs.patches.Patches(**record) for record in load_all(sampled, *names)]
 
 
 def bin_and_embed(item: tuple[Training, list[Result]]) -> Record:
@@ -129,7 +129,9 @@ def bin_and_embed(item: tuple[Training, list[Result]]) -> Record:
     parts = _patches(sampled)
     features = np.concatenate([record["features"] for record in load_all(sampled, "features")], axis=1)
     return {
-        "data": organs.forest_data(features, organs.join_patches(parts), training.plan, training.seed),
+        "data": organs.training.forest_data(
+            features, organs.patches.join_patches(parts), training.plan, training.seed
+        ),
         "folds": np.repeat(training.planned.load("folds")["folds"], [len(part.labels) for part in parts]),
     }
 
@@ -153,7 +155,7 @@ def _embedded(embedded: Result) -> Record:
 def grow_tree(item: tuple[Training, Result, int]) -> Record:
     training, embedded, index = item
     data, folds = _embedded(embedded)["data"], _embedded(embedded)["folds"]
-    return vars(organs.grow_fold_tree(data, folds, index, training.plan, training.seed))
+    return vars(organs.training.grow_fold_tree(data, folds, index, training.plan, training.seed))
 
 
 TREES = Stage(
@@ -173,8 +175,8 @@ TREES = Stage(
 
 def gather_forest(item: tuple[list[Result], list[Result]]) -> Record:
     sampled, grown = item
-    trees = [organs.Trees(**record) for record in load_all(grown)]
-    return {"patches": organs.join_patches(_patches(sampled)), "trees": trees}
+    trees = [organs.trees.Trees(**record) for record in load_all(grown)]
+    return {"patches": organs.patches.join_patches(_patches(sampled)), "trees": trees}
 
 
 FORESTS = Stage(
@@ -189,14 +191,18 @@ FORESTS = Stage(
 
 
 @functools.lru_cache(maxsize=1)
-def _unseen_forests(planned: Result, forest: Result) -> list["organs.PatchForest"]:
-    return organs.unseen_forests(_plan(planned), **forest.load(), folds=planned.load("folds")["folds"])
+def _unseen_forests(planned: Result, forest: Result) -> list["organs.voting.PatchForest"]:
+    return organs.training.unseen_forests(
+        _plan(planned), **forest.load(), folds=planned.load("folds")["folds"]
+    )
 
 
 def rehearse_scan(item: tuple[Training, Result, Input, int], *, named: Classes) -> Record:
     training, forest, given, fold = item
-    sites = organs.rehearse(*training.read(given, named), _unseen_forests(training.planned, forest)[fold])
-    return {"sites": sites, "agreement": organs.agreements(sites, len(training.classes))}
+    sites = organs.training.out_of_fold_sites(
+        *training.read(given, named), _unseen_forests(training.planned, forest)[fold]
+    )
+    return {"sites": sites, "agreement": organs.sites.agreements(sites, len(training.classes))}
 
 
 REHEARSALS = Stage(
@@ -217,8 +223,8 @@ REHEARSALS = Stage(
 def fit_refiner(item: tuple[Training, list[Result], int]) -> Record:
     training, rehearsed, label = item
     sites = (result.load("sites")["sites"] for result in rehearsed)
-    rng = organs.Step.REFINER.rng(training.seed, label)
-    return {"refiner": organs.fit_refiner(label, sites, training.plan, rng)}
+    rng = organs.training.Step.REFINER.rng(training.seed, label)
+    return {"refiner": organs.refining.fit_refiner(label, sites, training.plan, rng)}
 
 
 REFINERS = Stage(
@@ -231,9 +237,9 @@ REFINERS = Stage(
 
 def assemble_model(item: tuple[Training, Result, list[Result], list[Result]]) -> Record:
     training, forest, rehearsed, refined = item
-    segmenter = organs.assemble(
+    segmenter = organs.training.assemble(
         [names[0] for names in training.classes.values()],
-        organs.patch_forest(training.plan, **forest.load()),
+        organs.voting.patch_forest(training.plan, **forest.load()),
         [record["refiner"] for record in load_all(refined)],
         [record["agreement"] for record in load_all(rehearsed, "agreement")],
     )

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist_jobs.report.content import Picture, Section, Shape, outline, with_interval
-from pathdist_storage.schema import Record
-from pathdist_storage.store import Result
+from pathdist_storage.encoding.schema import Record
+from pathdist_storage.store.handles import Result
 
 TRUTH_LAYER = "contoured"
 CAPTIONS = ("axial, patient's right on the left", "coronal, right on the left", "sagittal, front on the left")

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pathdist.evaluation import MASK_METRICS, bootstrap_weights, mean_defined
+from pathdist.evaluation import MASK_METRICS, bootstrap_weights
+from pathdist.evaluation.multilabel import mean_defined
 from pathdist.organs.settings import OrgansSettings
 from pathdist_jobs.admission import patient_groups
 from pathdist_jobs.answers import Sheet
@@ -19,11 +20,11 @@ from pathdist_jobs.organs.page import plane_pictures
 from pathdist_jobs.organs.score_page import score_sections
 from pathdist_jobs.organs.stages import SCORES
 from pathdist_jobs.run import Run
-from pathdist_storage.classes import Classes
-from pathdist_storage.datasets import declared_dataset
-from pathdist_storage.manifest import Case
-from pathdist_storage.schema import Variable
-from pathdist_storage.store import Result, load_all
+from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.results.datasets import declared_dataset
+from pathdist_storage.store.handles import Result, load_all
+from pathdist_storage.tables.classes import Classes
+from pathdist_storage.tables.manifest import Case
 
 if TYPE_CHECKING:
     import xarray as xr

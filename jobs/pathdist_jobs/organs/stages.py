@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from pathdist import evaluation, organs
 from pathdist.organs.settings import METHOD_VERSION
 from pathdist_jobs.runner.stage import Stage
-from pathdist_storage import images, scans, structures
-from pathdist_storage.classes import Classes
-from pathdist_storage.schema import Record, Variable
-from pathdist_storage.sources import Source
-from pathdist_storage.store import Result, Shared, load_all
+from pathdist_storage.encoding.schema import Record, Variable
+from pathdist_storage.readers import pictures, scans, structures
+from pathdist_storage.sources.source import Source
+from pathdist_storage.store.handles import Result, Shared, load_all
+from pathdist_storage.tables.classes import Classes
 
-VERSION = (1, METHOD_VERSION, scans.VERSION, images.VERSION, structures.VERSION)
+VERSION = (1, METHOD_VERSION, scans.VERSION, pictures.VERSION, structures.VERSION)
 SCAN_LIMIT_S = 900
 MM3_PER_ML = 1000
 
@@ -49,26 +49,28 @@ def segment_scan(item: tuple[Input, list[Result]], *, model: Result | Shared) ->
     segmenter, values = (_fitted(model)[name] for name in ("segmenter", "values"))
     read, plan = given.read(), segmenter.forest.plan
     image, grid = plan.prepare(read.scan)
-    if not voted and (blocks := len(organs.blocks(grid.shape, plan))) > 1:
+    if not voted and (blocks := len(organs.voting.blocks(grid.shape, plan))) > 1:
         return _NOT_YET | {"blocks": blocks}
     parts = [record["votes"] for record in load_all(voted)]
-    votes = organs.join_votes(parts) if voted else organs.vote(segmenter.forest, image)
+    votes = organs.voting.join_votes(parts) if voted else organs.voting.vote(segmenter.forest, image)
     found = segmenter.finish(read.scan, image, grid, votes)
     table = np.append(0, values).astype(np.uint8 if max(values) < 256 else np.uint16)
     native, upright, sizes = read.scan.grid, read.scan.upright(found.labels), found.organs.sizes
-    planes = organs.planes_through(found.organs, grid)
-    greys = [np.dstack([organs.on_plane(c, grid, plane, smooth=True) for c in image]) for plane in planes]
+    planes = organs.planes.planes_through(found.organs, grid)
+    greys = [
+        np.dstack([organs.planes.on_plane(c, grid, plane, smooth=True) for c in image]) for plane in planes
+    ]
     return {
         "blocks": 0,
-        "mask": read.encode_mask(organs.renumbered(found.labels, table)),
+        "mask": read.encode_mask(organs.planning.renumbered(found.labels, table)),
         "voxels": np.rint(sizes / native.voxel_size),
         "volume": sizes / MM3_PER_ML if read.scan.is_volume else np.full(len(sizes), np.nan),
         "truncated": found.organs.truncated,
         "agreement": found.agreement,
         "doubts": "; ".join(found.doubts),
         "planes": planes,
-        "pictures": [images.encode_jpeg(grey if grey.shape[2] == 3 else grey[..., 0]) for grey in greys],
-        "outlines": [organs.on_plane(upright, native, plane, smooth=False) for plane in planes],
+        "pictures": [pictures.encode_jpeg(grey if grey.shape[2] == 3 else grey[..., 0]) for grey in greys],
+        "outlines": [organs.planes.on_plane(upright, native, plane, smooth=False) for plane in planes],
     }
 
 
@@ -105,7 +107,11 @@ def _working_image(given: Input, model: Result | Shared) -> NDArray[np.uint8]:
 def vote_on_block(item: tuple[Input, int], *, model: Result | Shared) -> Record:
     given, index = item
     forest, image = _fitted(model)["segmenter"].forest, _working_image(given, model)
-    return {"votes": organs.vote_block(forest, image, organs.blocks(image.shape[1:], forest.plan)[index])}
+    return {
+        "votes": organs.voting.vote_block(
+            forest, image, organs.voting.blocks(image.shape[1:], forest.plan)[index]
+        )
+    }
 
 
 BLOCKS = Stage(
@@ -143,7 +149,7 @@ def score_scan(
     return {
         "scores": scores,
         "true_volume": voxels * (grid.voxel_size / MM3_PER_ML if scan.is_volume else np.nan),
-        "outlines": [organs.on_plane(labels, grid, plane, smooth=False) for plane in stored["planes"]],
+        "outlines": [organs.planes.on_plane(labels, grid, plane, smooth=False) for plane in stored["planes"]],
     }
 
 

@@ -13,8 +13,8 @@ from pathdist_jobs.organs.cohort import fit_all, gather_cohort
 from pathdist_jobs.organs.inputs import LAYOUT, named_classes
 from pathdist_jobs.organs.page import plan_section
 from pathdist_jobs.run import Run, job
-from pathdist_storage.datasets import declared_dataset
-from pathdist_storage.schema import Variable
+from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.results.datasets import declared_dataset
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -17,10 +17,10 @@ from pathdist_jobs.organs.cohort import fit_all, gather_cohort
 from pathdist_jobs.organs.inputs import input_of
 from pathdist_jobs.organs.scoring import HeldOut, Round
 from pathdist_jobs.run import Run
-from pathdist_storage.classes import Classes
-from pathdist_storage.manifest import Case
-from pathdist_storage.models import Model
-from pathdist_storage.structures import name_key
+from pathdist_storage.models.model import Model
+from pathdist_storage.readers.structures import name_key
+from pathdist_storage.tables.classes import Classes
+from pathdist_storage.tables.manifest import Case
 
 
 def apply_models(run: Run, models: Sequence[Model], cases: Sequence[Case], named: Classes) -> HeldOut:

@@ -71,7 +71,7 @@ def outline(mask: NDArray[np.bool_]) -> str:
     """Return the path round a (rows, columns) mask, holes included."""
     import cv2
 
-    from pathdist_storage.outlines import rings
+    from pathdist_storage.results.outlines import rings
 
     polygons = (cv2.approxPolyDP(ring, 0.75, closed=True) for ring in rings(mask))
     return "".join(f"M{' '.join(map(str, polygon.ravel().tolist()))}Z" for polygon in polygons)

@@ -110,7 +110,7 @@ def _embedded(picture: Picture) -> dict[str, Any]:
 
 
 def _split_interval(cell: object) -> tuple[object, str]:
-    """Part a figure from its interval, which then takes a line of its own."""
+    """Shard a figure from its interval, which then takes a line of its own."""
     found = re.fullmatch(r"(\S+) (\(\S+ to \S+\))", str(cell))
     return (found[1], found[2]) if found else (cell, "")
 

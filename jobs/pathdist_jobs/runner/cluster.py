@@ -15,7 +15,7 @@ from pathdist.errors import RefusedError, RunFailedError
 from pathdist_jobs.options import RunOptions
 from pathdist_jobs.runner import process
 from pathdist_jobs.runner.local import LocalWorkers, dask_log_level, default_workers, local_workers
-from pathdist_storage.store import Store
+from pathdist_storage.store.store import Store
 
 if TYPE_CHECKING:
     from distributed import Client

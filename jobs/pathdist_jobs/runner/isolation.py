@@ -18,7 +18,7 @@ from pathdist.errors import PathdistError, RunFailedError
 from pathdist_jobs.runner import process
 from pathdist_jobs.runner.stage import Batch, Receipt
 from pathdist_jobs.runner.tasks import run_batch
-from pathdist_storage.parts import Entry
+from pathdist_storage.store.shards import Entry
 
 MAX_UNEXPLAINED_DEATHS = 3
 CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)

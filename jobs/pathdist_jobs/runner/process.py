@@ -19,7 +19,7 @@ from pathdist.errors import PathdistError, RunFailedError
 
 if TYPE_CHECKING:
     from pathdist_jobs.runner.stage import Batch
-    from pathdist_storage.store import Store
+    from pathdist_storage.store.store import Store
 
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
@@ -55,7 +55,7 @@ def code_digest() -> str:
     import pathdist
     import pathdist_jobs
     import pathdist_storage
-    from pathdist_storage.digests import fingerprint
+    from pathdist_storage.encoding.digests import fingerprint
 
     folders = [Path(package.__path__[0]) for package in (pathdist, pathdist_storage, pathdist_jobs)]
     return fingerprint([file.read_bytes() for folder in folders for file in sorted(folder.rglob("*.py"))])
@@ -63,7 +63,7 @@ def code_digest() -> str:
 
 def worker_faults(code: str, store: "Store", key: str, inputs: Sequence[tuple[str, int]]) -> list[str]:
     """Say how this worker differs from the driver, which has just put ``key`` and sees ``inputs``' sizes."""
-    from pathdist_storage.locations import file_state
+    from pathdist_storage.sources.locations import file_state
 
     if code != code_digest():
         return ["has a different pathdist; install the same build on every machine"]
@@ -83,7 +83,7 @@ def worker_faults(code: str, store: "Store", key: str, inputs: Sequence[tuple[st
 
 def check_worker(batch: "Batch", address: str) -> None:
     """Vet a worker that may have joined after the run began."""
-    from pathdist_storage.store import FORMAT_FILE
+    from pathdist_storage.store.store import FORMAT_FILE
 
     if batch.code and (faults := worker_faults(batch.code, batch.store, FORMAT_FILE, ())):
         raise RunFailedError(f"worker {address} {faults[0]}")

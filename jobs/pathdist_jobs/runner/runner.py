@@ -14,14 +14,15 @@ from pathdist_jobs.runner import process
 from pathdist_jobs.runner.cluster import Cluster
 from pathdist_jobs.runner.dispatch import dispatch
 from pathdist_jobs.runner.stage import Batch, Stage, Unit
-from pathdist_storage.digests import Keyed, canonical_json, digest_of, fingerprint
-from pathdist_storage.erasure import MODEL_STAGE
-from pathdist_storage.parts import Entry
-from pathdist_storage.schema import Variable
-from pathdist_storage.sources import Source
-from pathdist_storage.store import RECIPE_FILE, VERSION, Result, Shared, Store
-from pathdist_storage.tombstones import Tombstones
-from pathdist_storage.usage import Usage
+from pathdist_storage.encoding.digests import Keyed, canonical_json, digest_of, fingerprint
+from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.sources.source import Source
+from pathdist_storage.store.erasure import MODEL_STAGE
+from pathdist_storage.store.handles import Result, Shared
+from pathdist_storage.store.shards import Entry
+from pathdist_storage.store.store import RECIPE_FILE, VERSION, Store
+from pathdist_storage.store.tombstones import Tombstones
+from pathdist_storage.store.usage import Usage
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +72,7 @@ class Runner:
             plans.append((digest, blocker := _blocker(references), any(result.fresh for result in earlier)))
             if not blocker and digest not in known:
                 unit = Unit(digest, item, *_lineage(references + upstream))
-                missing[digest] = (earlier[0].part if earlier else ""), unit
+                missing[digest] = (earlier[0].shard if earlier else ""), unit
                 sources += [reference for reference in references if isinstance(reference, Source)]
         self.usage.add(folder, (digest for digest, blocker, _ in plans if not blocker))
         if missing:
@@ -109,20 +110,20 @@ class Runner:
 
     def drop_damaged(self) -> None:
         """Delete the damaged parts among those that this run uses, so that they are computed again."""
-        for folder in self.usage.units:
-            for part in self.store.index(folder):
+        for folder in self.usage.used:
+            for part in self.store.contents(folder):
                 if not self.store.is_sound(part):
                     log.warning(f"{part} in the store is damaged; its results will be computed again")
                     self.store.delete(part)
 
     def _known(self, folder: str) -> dict[str, tuple[Entry, str]]:
         known: dict[str, tuple[Entry, str]] = {}
-        for part, entries in self.store.index(folder).items():
+        for part, entries in self.store.contents(folder).items():
             for entry in entries:
                 if entry.status != "failed":
-                    known[entry.unit] = entry, part
-                elif not self._options.retry_failed or entry.unit in self._computed:
-                    known.setdefault(entry.unit, (entry, part))
+                    known[entry.item] = entry, part
+                elif not self._options.retry_failed or entry.item in self._computed:
+                    known.setdefault(entry.item, (entry, part))
         return known
 
     def _compute(
@@ -156,8 +157,8 @@ class Runner:
                     log.debug(text)
                 if receipt.error:
                     raise receipt.error
-                outcomes.update({entry.unit: (entry, part) for entry, part in receipt.outcomes})
-                self._computed.update(entry.unit for entry, _ in receipt.outcomes)
+                outcomes.update({entry.item: (entry, part) for entry, part in receipt.outcomes})
+                self._computed.update(entry.item for entry, _ in receipt.outcomes)
                 advance(len(receipt.outcomes))
         return outcomes
 

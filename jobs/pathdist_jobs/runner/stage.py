@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pathdist.errors import PathdistError
-from pathdist_storage.parts import Entry
-from pathdist_storage.schema import Record, Schema
-from pathdist_storage.store import Store
+from pathdist_storage.encoding.schema import Record, Schema
+from pathdist_storage.store.shards import Entry
+from pathdist_storage.store.store import Store
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator
 from pathdist.errors import CaseError, PathdistError, RunFailedError, SkippedCase
 from pathdist_jobs.runner import process
 from pathdist_jobs.runner.stage import Batch, Receipt, StoreChangedError, Unit
-from pathdist_storage.parts import MAX_PART_BYTES, Packed, packed_bytes
-from pathdist_storage.sources import UnavailableError
-from pathdist_storage.tombstones import Tombstones
+from pathdist_storage.sources.source import UnavailableError
+from pathdist_storage.store.shards import MAX_SHARD_BYTES, Packed, packed_bytes
+from pathdist_storage.store.tombstones import Tombstones
 
 COMMIT_EVERY_S = 30
 TIMER_SHARED_S = 0.1
@@ -55,7 +55,7 @@ def run_batch(batch: Batch, *, watched: bool, announce: Callable[[str], object] 
                     units.append(packed)
                     size += packed_bytes(packed)
                 announce("")
-                if units and (size > MAX_PART_BYTES or time.monotonic() > commit_at):
+                if units and (size > MAX_SHARD_BYTES or time.monotonic() > commit_at):
                     break
         return units
 

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from pathdist.biopsy import BiopsySettings, describe, in_bag, make_estimator
+from pathdist.biopsy import BiopsySettings, describe, in_bag
+from pathdist.biopsy.estimators import make_estimator
 from pathdist.biopsy.pixels import resample_labels
 from pathdist.errors import RefusedError
 from pathdist.simulate import BIOPSY_TERMS, simulate_biopsy
 from pathdist_jobs import biopsy
-from pathdist_storage.images import decode_rgb, encode_png
-from pathdist_storage.models import Model
+from pathdist_storage.models.model import Model
+from pathdist_storage.readers.pictures import decode_rgb, encode_png
 from tests.biopsy_support import SETTINGS, write_manifest
 from tests.support import rows_of
 

@@ -9,7 +9,7 @@ import pytest
 from pathdist.errors import RefusedError, RunFailedError
 from pathdist.simulate import simulate_biopsy
 from pathdist_jobs import biopsy
-from pathdist_storage.encoders import find_encoder, load_network
+from pathdist_storage.models.encoders import find_encoder, load_network
 from tests.biopsy_support import SETTINGS, slide_of
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None

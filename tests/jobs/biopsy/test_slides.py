@@ -3,7 +3,7 @@ import pytest
 
 from pathdist.simulate import simulate_biopsy
 from pathdist_jobs import biopsy
-from pathdist_storage.images import encode_png
+from pathdist_storage.readers.pictures import encode_png
 from tests.biopsy_support import SETTINGS, slide_of, write_manifest
 
 TERM = "lymphocytic infiltration"

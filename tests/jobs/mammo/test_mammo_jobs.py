@@ -8,7 +8,8 @@ import xarray as xr
 from pydicom import uid
 
 from pathdist.errors import RefusedError, RunFailedError
-from pathdist.mammo import Marks, Spots, pixels_to_mm, sensitivity_at, sweep_clusters
+from pathdist.mammo import Marks, Spots, sensitivity_at, sweep_clusters
+from pathdist.mammo.marks import pixels_to_mm
 from pathdist.simulate import simulate_mammogram
 from pathdist_jobs import mammo
 from pathdist_jobs.forgetting import forget
@@ -16,9 +17,9 @@ from pathdist_jobs.mammo.demo import QUICK, write_cohort
 from pathdist_jobs.mammo.findings import answer_for
 from pathdist_jobs.mammo.stages import clustered
 from pathdist_jobs.run import Run
-from pathdist_storage import codec
-from pathdist_storage.models import Model
-from pathdist_storage.tables import csv_bytes
+from pathdist_storage.encoding import codec
+from pathdist_storage.models.model import Model
+from pathdist_storage.tables.table import csv_bytes
 from tests.storage.test_dicom import dicom
 from tests.storage.test_mammograms import MG
 

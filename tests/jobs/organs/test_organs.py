@@ -14,12 +14,12 @@ from pathdist_jobs import organs
 from pathdist_jobs.organs.demo import QUICK, write_cohort
 from pathdist_jobs.organs.stages import Input
 from pathdist_jobs.report.page import embedded_data
-from pathdist_storage.digests import digest_of, fingerprint
-from pathdist_storage.exports.dicom_seg import labels_seg
-from pathdist_storage.models import Model
-from pathdist_storage.scans import read_scan
-from pathdist_storage.sources import Source
-from pathdist_storage.tables import csv_bytes
+from pathdist_storage.encoding.digests import digest_of, fingerprint
+from pathdist_storage.models.model import Model
+from pathdist_storage.readers.scans import read_scan
+from pathdist_storage.results.exports.dicom_seg import labels_seg
+from pathdist_storage.sources.source import Source
+from pathdist_storage.tables.table import csv_bytes
 from tests.support import rows_of
 from tests.volumes import dicom_series, nifti, saved
 

@@ -1,15 +1,8 @@
 import numpy as np
 import pytest
 
-from pathdist.biopsy import (
-    FeatureSettings,
-    RegionSettings,
-    describe,
-    in_bag,
-    normalized_cut,
-    region_features,
-    tissue_fields,
-)
+from pathdist.biopsy import FeatureSettings, RegionSettings, describe, in_bag, normalized_cut, region_features
+from pathdist.biopsy.fields import tissue_fields
 from pathdist.errors import RefusedError, SkippedCase
 from pathdist.simulate import simulate_biopsy
 

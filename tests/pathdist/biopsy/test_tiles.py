@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pathdist.biopsy import encode_regions
-from pathdist.biopsy.tiles import tiled_shape
+from pathdist.biopsy.tiles import encode_regions, tiled_shape
 
 
 def test_overlapping_tiles_pool_to_each_regions_own_mean():

@@ -3,8 +3,7 @@ import pytest
 from scipy.special import expit, logsumexp
 from scipy.stats import multivariate_normal
 
-from pathdist.classifiers import sparse_weights
-from pathdist.classifiers.bayes import gaussian_posterior, logistic_posterior
+from pathdist.classifiers.bayes import gaussian_posterior, logistic_posterior, sparse_weights
 from pathdist.errors import RefusedError
 
 

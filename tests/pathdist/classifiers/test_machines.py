@@ -8,11 +8,13 @@ from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from pathdist.classifiers import ARVM, RVM, ArvmSettings, IncrementalSVM, KernelExpansion, svm
+from pathdist.classifiers import ARVM, RVM, IncrementalSVM, svm
 from pathdist.classifiers.arvm import _families
 from pathdist.classifiers.evidence import Basis, Model, Vacancy
+from pathdist.classifiers.expansion import KernelExpansion
+from pathdist.classifiers.settings import ArvmSettings
 from pathdist.errors import RefusedError
-from pathdist_storage import codec
+from pathdist_storage.encoding import codec
 
 
 def rings(count, seed=0):

@@ -2,7 +2,7 @@ import lightgbm
 import numpy as np
 import pytest
 
-from pathdist.classifiers import BoostedTrees, boost_trees
+from pathdist.classifiers.trees import BoostedTrees, boost_trees
 from pathdist.errors import RefusedError
 
 

@@ -1,7 +1,8 @@
 import numpy as np
 from sklearn import metrics
 
-from pathdist.evaluation import TERM_METRICS, calibration_sums, score_terms
+from pathdist.evaluation import TERM_METRICS, score_terms
+from pathdist.evaluation.multilabel import calibration_sums
 
 
 def test_scores_equal_scikit_learns_under_weights_ties_and_unknowns():

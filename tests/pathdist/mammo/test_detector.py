@@ -6,24 +6,22 @@ import numpy as np
 import pytest
 
 from pathdist.errors import CaseError, RefusedError, SkippedCase
-from pathdist.mammo import (
-    Mammogram,
+from pathdist.mammo import Mammogram, sensitivity_at, sweep_clusters
+from pathdist.mammo.detector import with_context
+from pathdist.mammo.examples import extract, measure_candidates
+from pathdist.mammo.froc import outcome_at
+from pathdist.mammo.settings import PRESETS
+from pathdist.mammo.tissue import find_tissue
+from pathdist.mammo.training import (
     TrainingCase,
     case_folds,
-    describe,
-    extract,
-    find_tissue,
     fit_detector,
+    fit_machine,
     kernel_choices,
-    outcome_at,
-    sensitivity_at,
-    sweep_clusters,
+    updated_svm,
     window_error,
     with_operating_point,
 )
-from pathdist.mammo.detector import with_context
-from pathdist.mammo.settings import PRESETS
-from pathdist.mammo.training import fit_machine, updated_svm
 from pathdist.simulate import simulate_mammogram
 
 SIZE_MM = (45, 60)
@@ -112,7 +110,9 @@ def test_the_breast_leaves_out_a_label_and_takes_all_of_a_crop():
     corner = np.s_[:80, :80] if film[500, 0] == 200 else np.s_[:80, -80:]
     film[corner] = 4000
     tissue = find_tissue(replace(mammogram, pixels=film), 0.1)
-    assert tissue.area_cm2 == pytest.approx((mammogram.pixels > 0).sum() / 1e4, rel=0.05) and not tissue.doubt
+    assert (
+        tissue.area_cm2 == pytest.approx((mammogram.pixels > 0).sum() / 1e4, rel=0.05) and not tissue.warning
+    )
     assert find_tissue(replace(mammogram, pixels=film[350:650, 250:450]), 0.1).breast.all()
 
 
@@ -124,7 +124,7 @@ def test_a_given_mask_limits_the_search(detector):
 
 def test_odd_images_are_skipped_or_doubted(detector):
     mammogram, _ = simulated(11)
-    assert "negative" in find_tissue(replace(mammogram, pixels=4095 - mammogram.pixels), 0.1).doubt
+    assert "negative" in find_tissue(replace(mammogram, pixels=4095 - mammogram.pixels), 0.1).warning
     for pixels, reason in [(np.zeros((300, 300), np.float32), "blank"), (mammogram.pixels[:30], "too small")]:
         with pytest.raises(SkippedCase, match=reason):
             detector.detect(replace(mammogram, pixels=pixels))
@@ -136,7 +136,7 @@ def test_a_surgical_clip_is_not_a_cluster():
     mammogram, _ = simulate_mammogram(0, size_mm=SIZE_MM, rng=3)
     pixels = mammogram.pixels.copy()
     pixels[295:303, 215:230] = 4095
-    xy_mm = describe(find_tissue(replace(mammogram, pixels=pixels), 0.1), settings_for()).xy_mm
+    xy_mm = measure_candidates(find_tissue(replace(mammogram, pixels=pixels), 0.1), settings_for()).xy_mm
     assert (np.abs(xy_mm - [22.25, 29.9]) < [0.75, 0.4]).all(axis=1).sum() == 1
 
 

@@ -5,18 +5,9 @@ import pytest
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
-from pathdist.mammo import (
-    Marks,
-    Spots,
-    find_clusters,
-    outcome_at,
-    sensitivity_at,
-    sweep_calcifications,
-    sweep_clusters,
-    sweep_crops,
-    true_clusters,
-)
-from pathdist.mammo.froc import threshold_for
+from pathdist.mammo import Marks, Spots, find_clusters, sensitivity_at, sweep_clusters
+from pathdist.mammo.clusters import true_clusters
+from pathdist.mammo.froc import outcome_at, sweep_calcifications, sweep_crops, threshold_for
 
 TRIPLE = np.array([[10.0, 10], [12, 10], [10, 12]])
 

@@ -6,14 +6,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.polynomial.chebyshev import chebval
 from scipy import ndimage, signal
 
-from pathdist.classifiers import KernelExpansion
-from pathdist.mammo import Detector, Marks, extract, find_tissue, join_parts, scanned_candidates, spot_count
-from pathdist.mammo.examples import background_positions
+from pathdist.classifiers.expansion import KernelExpansion
+from pathdist.mammo import Marks
+from pathdist.mammo.detector import Detector, join_parts, scanned_candidates
+from pathdist.mammo.examples import background_positions, extract, spot_count
 from pathdist.mammo.filtering import corrected_centres, high_pass_kernel, high_passed
 from pathdist.mammo.marks import near_pairs
 from pathdist.mammo.scan import scan_rows, score_map
 from pathdist.mammo.settings import PRESETS
-from pathdist.mammo.tissue import peaks
+from pathdist.mammo.tissue import find_tissue, peaks
 from pathdist.simulate import simulate_mammogram
 
 PAPER = PRESETS["paper"].on_grid([0.1])

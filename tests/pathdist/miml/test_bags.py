@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pathdist.miml import Bags
+from pathdist.miml.bags import Bags
 
 
 @pytest.mark.parametrize("features", [3, 2000])

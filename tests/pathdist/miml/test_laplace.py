@@ -5,7 +5,7 @@ from scipy.special import expit, logsumexp, softmax
 from sklearn.gaussian_process import GaussianProcessClassifier
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 
-from pathdist.miml import Bags
+from pathdist.miml.bags import Bags
 from pathdist.miml.ensemble import random_covariances
 from pathdist.miml.laplace import (
     Likelihood,

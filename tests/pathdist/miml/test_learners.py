@@ -10,22 +10,12 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 
 from pathdist.errors import RefusedError
-from pathdist.miml import (
-    GPMIML,
-    MIMLSVM,
-    SMIMLGP,
-    BagOfFeaturesSVM,
-    Bags,
-    CitationKNN,
-    TermRouter,
-    TrainingSet,
-    View,
-    citation,
-    gather_probabilities,
-)
+from pathdist.miml import GPMIML, MIMLSVM, SMIMLGP, BagOfFeaturesSVM, CitationKNN, TermRouter, View, citation
+from pathdist.miml.bags import Bags, TrainingSet
 from pathdist.miml.hausdorff import Hausdorff
+from pathdist.miml.predictor import gather_probabilities
 from pathdist.miml.views import Basis
-from pathdist_storage import codec
+from pathdist_storage.encoding import codec
 from tests.biopsy_support import planted_bags
 
 SMALL = SMIMLGP(learners=10, landmarks=48)
@@ -60,9 +50,9 @@ def test_shuffled_rows_new_names_and_members_run_apart_give_the_same_model(fitte
     )
     specs = pickle.loads(pickle.dumps(clone(fitted).plan(data)))
     members = [codec.from_bytes(codec.to_bytes(clone(fitted).fit_member(data, spec))) for spec in specs[::-1]]
-    again = codec.from_bytes(codec.to_bytes(clone(fitted).combine(data, members)))
-    np.testing.assert_allclose(again.predict_proba(TEST_BAGS), fitted.predict_proba(TEST_BAGS), atol=1e-12)
-    assert again.novelty_threshold_ == fitted.novelty_threshold_
+    again = codec.from_bytes(codec.to_bytes(clone(fitted).combine(data, members).predictor_))
+    np.testing.assert_allclose(again.probabilities(TEST_BAGS), fitted.predict_proba(TEST_BAGS), atol=1e-12)
+    assert again.novelty.threshold == fitted.novelty_threshold_
 
 
 @pytest.mark.parametrize("name", LEARNERS)

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from pathdist.errors import CaseError
-from pathdist.organs import Grid, Scan
-from pathdist.organs.geometry import paint, resample, working_grid
+from pathdist.organs import Scan
+from pathdist.organs.geometry import Grid, paint, resample, working_grid
 
 
 @st.composite

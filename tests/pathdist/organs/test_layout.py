@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_t
 
-from pathdist.organs import Grid, Organs, Votes
-from pathdist.organs.layout import fit_layout
+from pathdist.organs.geometry import Grid
+from pathdist.organs.layout import Organs, fit_layout
 from pathdist.organs.sites import find_sites
+from pathdist.organs.voting import Votes
 
 NAMES = list("abcde")
 PARENTS = {1: 0, 2: 1, 3: 1, 4: 3}

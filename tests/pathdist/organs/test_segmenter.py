@@ -6,10 +6,11 @@ from nibabel.orientations import apply_orientation, inv_ornt_aff
 from scipy import ndimage
 
 from pathdist.errors import RefusedError, SkippedCase
-from pathdist.organs import Scan, Truth, make_plan, survey, train
+from pathdist.organs import Scan, Truth, train
+from pathdist.organs.planning import make_plan, survey
 from pathdist.organs.settings import PRESETS
 from pathdist.simulate import CT_ORGANS, simulate_ct
-from pathdist_storage import codec
+from pathdist_storage.encoding import codec
 
 
 def dice(segmenter, cases):

@@ -5,11 +5,11 @@ import pytest
 from scipy import ndimage
 from skimage.feature import match_template
 
-from pathdist.organs import blocks, join_votes, vote, vote_block
 from pathdist.organs._features import descend_probing
 from pathdist.organs._voting import best_matches
 from pathdist.organs.features import draw_probes, image_channels, measure, smooth_stack
 from pathdist.organs.patches import shifts
+from pathdist.organs.voting import blocks, join_votes, vote, vote_block
 
 
 def with_settings(forest, changes):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pathdist.biopsy import find_terms
+from pathdist.reports import find_terms
 from pathdist.simulate import BIOPSY_TERMS, simulate_biopsy, simulate_report
 
 

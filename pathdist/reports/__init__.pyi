@@ -1,0 +1,5 @@
+from .skin_terms import SKIN_VOCABULARY as SKIN_VOCABULARY
+from .terms import Finding as Finding
+from .terms import find_terms as find_terms
+from .vocabulary import Term as Term
+from .vocabulary import Vocabulary as Vocabulary

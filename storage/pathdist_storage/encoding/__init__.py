@@ -1,0 +1,1 @@
+"""How values become bytes: digests, declared variables, and fitted objects without pickle."""

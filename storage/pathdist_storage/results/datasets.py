@@ -1,0 +1,62 @@
+"""Results as xarray Datasets: built from declared variables, and written as checksummed Zarr."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pathdist_storage.encoding.arrays import COMPRESSOR
+from pathdist_storage.encoding.schema import Schema
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+CHUNK_VALUES = 2**20
+
+
+def declared_dataset(schema: Schema, values: Mapping[str, Any], **coordinates: Any) -> "xr.Dataset":
+    """Return the Dataset of ``values``, each checked against its declaration in ``schema``."""
+    import xarray as xr
+
+    variables = {
+        name: (schema[name].dims, schema[name].checked(name, value), schema[name].attributes)
+        for name, value in values.items()
+    }
+    return xr.Dataset(variables, coordinates)
+
+
+def zarr_files(dataset: "xr.Dataset") -> dict[str, bytes]:
+    """Return the files of a Zarr group that plain ``xarray.open_zarr`` reads, by relative path."""
+    import xarray as xr
+
+    dataset = dataset.drop_encoding()
+    encoding: dict[Any, Any] = {}
+    for name, variable in dataset.variables.items():
+        encoding[name] = {"compressors": (COMPRESSOR,)}
+        if variable.ndim:
+            row = [max(size, 1) for size in variable.shape[1:]]
+            encoding[name]["chunks"] = (max(1, min(len(variable), CHUNK_VALUES // int(np.prod(row)))), *row)
+    # Fixed-width text is outside the Zarr specification, and an empty object array would turn numeric.
+    texts = {
+        name: xr.Variable(variable.dims, variable.values.astype(np.dtypes.StringDType()), variable.attrs)
+        for name, variable in dataset.variables.items()
+        if variable.dtype.kind in "OU"
+    }
+    coordinates = {name: texts.get(name, dataset.variables[name]) for name in dataset.coords}
+    variables = {name: texts.get(name, dataset.variables[name]) for name in dataset.data_vars}
+    dataset = xr.Dataset(variables, xr.Coordinates(coordinates, indexes={}), dataset.attrs)
+    buffers: dict[Any, Any] = {}
+    with warnings.catch_warnings():
+        # Without it xarray warns on every open; it cannot go stale, as results never change in place.
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        dataset.to_zarr(buffers, encoding=encoding, consolidated=True, write_empty_chunks=True, zarr_format=3)
+    return {name: buffer.to_bytes() for name, buffer in buffers.items()}
+
+
+def read_dataset(path: Path) -> "xr.Dataset":
+    import xarray as xr
+
+    with xr.open_zarr(path, chunks=None) as dataset:
+        return dataset.load()

@@ -1,0 +1,113 @@
+"""Organ label maps as a DICOM segmentation of their series."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import highdicom as hd
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+
+from pathdist.errors import CaseError
+from pathdist_storage.readers.structures import LPS_TO_RAS, name_key, plane_to_patient
+from pathdist_storage.results.exports import _derived
+
+_SERIES_NUMBER = 9002
+_SAME_VOXEL = 0.5
+_LABEL_BYTES = 64
+_ANATOMY = codes.SCT.AnatomicalStructure
+
+
+def labels_seg(
+    sources: Iterable[bytes],
+    labels: NDArray[Any],
+    affine: NDArray[np.float64],
+    names: Mapping[int, str],
+    *,
+    model: str,
+) -> bytes:
+    """Return a binary SEG with a segment for each of ``names`` (label value: name), found or not.
+
+    ``sources`` are the files of one series, in any order; each may end after its header. ``labels`` is on
+    their grid in any axis order, and ``affine`` maps its indices to RAS+ millimetres.
+    """
+    by_uid = {image.SOPInstanceUID: image for image in map(_derived.source_header, sources)}
+    images = [by_uid[uid] for uid in sorted(by_uid)]
+    segment_of = np.zeros(max(names) + 1, np.min_scalar_type(len(names)))
+    segment_of[list(names)] = np.arange(1, len(names) + 1)
+    with _derived.exporting():
+        to_index = np.linalg.inv(LPS_TO_RAS @ affine)[:3]
+        frames = np.stack(
+            [
+                segment_of[_frame(labels, to_index @ _plane(image), (image.Rows, image.Columns))]
+                for image in images
+            ]
+        )
+        for image in images:
+            if not image.get("SliceThickness"):
+                image.SliceThickness = round(abs(np.linalg.det(affine)) / np.prod(image.PixelSpacing), 4)
+        content = repr(
+            (
+                [image.SOPInstanceUID for image in images],
+                model,
+                dict(names),
+                hashlib.sha256(frames.tobytes()).hexdigest(),
+            )
+        )
+        algorithm = hd.AlgorithmIdentificationSequence(
+            _derived.MANUFACTURER,
+            codes.DCM.ArtificialIntelligence,
+            _derived.SOFTWARE_VERSION,
+            parameters={"model": model},
+        )
+        segments = [
+            hd.seg.SegmentDescription(number, _label(name), _ANATOMY, _anatomy(name), "AUTOMATIC", algorithm)
+            for number, name in enumerate(names.values(), 1)
+        ]
+        identity = _derived.identity(content, "organs", _SERIES_NUMBER)
+        seg = hd.seg.Segmentation(
+            images,
+            frames,
+            "BINARY",
+            segments,
+            content_label="PATHDIST",
+            omit_empty_frames=bool(frames.any()),
+            **identity,
+        )
+        return _derived.encoded(seg, images[0])
+
+
+def _plane(image: Dataset) -> NDArray[np.float64]:
+    return plane_to_patient(image.ImagePositionPatient, image.ImageOrientationPatient, image.PixelSpacing)
+
+
+def _frame(labels: NDArray[Any], mapping: NDArray[np.float64], shape: tuple[int, int]) -> NDArray[Any]:
+    """View the slice of ``labels`` that ``mapping`` (3, 3) gives for each (row, column, 1) of an image."""
+    steps = np.rint(mapping).astype(int)
+    drift = np.abs(mapping - steps) @ (*shape, 1)
+    down, across = np.abs(steps[:, :2]).argmax(axis=0)
+    (through,) = {0, 1, 2} - {down, across}
+    fits = (labels.shape[down], labels.shape[across]) == shape and 0 <= steps[through, 2] < labels.shape[
+        through
+    ]
+    if not fits or drift.max() > _SAME_VOXEL:
+        raise CaseError("the label map is not on the series' own grid, so it cannot refer to its images")
+    return labels.transpose(through, down, across)[steps[through, 2], :: steps[down, 0], :: steps[across, 1]]
+
+
+def _label(name: str) -> str:
+    """A backslash would split the value in two."""
+    return re.sub(r"[\\\x00-\x1f]", " ", name).encode()[:_LABEL_BYTES].decode(errors="ignore")
+
+
+def _anatomy(name: str) -> Code:
+    """The standard's code of the same name, if it has one. The segment's label names the organ anyway."""
+    key = name_key(name).removeprefix("left").removeprefix("right")
+    known = (
+        code for code in codes.cid7151.concepts.values() if name_key(code.meaning) in (key, f"{key}gland")
+    )
+    return next(known, codes.SCT.Tissue)

@@ -1,0 +1,1 @@
+"""The store of intermediates: shards, their index, maintenance and erasure."""

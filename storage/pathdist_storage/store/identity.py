@@ -1,0 +1,88 @@
+"""Finding each input's digest, reading only the files that the store's index does not know."""
+
+import functools
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from pathdist_storage.encoding.digests import digest_of
+from pathdist_storage.sources import locations
+from pathdist_storage.sources.locations import FileState
+from pathdist_storage.sources.source import (
+    NO_IMAGE,
+    STILL_CHANGING,
+    Source,
+    UnavailableError,
+    joint_digest,
+    state_or_error,
+)
+from pathdist_storage.store import index
+from pathdist_storage.store.store import Store
+
+# A file changed within the coarsest file system's clock tick can change again and keep its times.
+CLOCK_TICK_S = 2.0
+
+
+def identify(
+    inputs: Sequence[tuple[str, ...]],
+    store: Store,
+    *,
+    settle_s: float,
+    listed_at: float,
+    hash_all: Callable[[list[str]], Iterable[str | UnavailableError]],
+) -> list[Source]:
+    """Find the digest of each input's files, reading only those that are new or changed.
+
+    A file counts once it has been left alone for ``settle_s``; this waits that long at most. A new input of
+    several files counts only if no file has joined its folder since it was listed, at ``listed_at``.
+    """
+    files = list(dict.fromkeys(file for group in inputs for file in group))
+    states: dict[str, FileState] = {}
+    problems: dict[str, str] = {}
+    for file, state in zip(files, store.each(state_or_error, files), strict=True):
+        if isinstance(state, FileState):
+            states[file] = state
+        else:
+            problems[file] = str(state)
+    keys = {file: digest_of(f"{file} {state.version}") for file, state in states.items()}
+    remembered = dict(index.read_pairs(store, index.FILE_DIGESTS))
+    digests = {file: remembered[key] for file, key in keys.items() if key in remembered}
+    unknown = [file for file in keys if file not in digests]
+
+    newest = max((states[file].changed for file in unknown), default=0.0)
+    time.sleep(min(settle_s, max(0.0, newest + settle_s - time.time())))
+    trusted_before = time.time() - CLOCK_TICK_S
+    learnt = []
+    for file, digest in zip(unknown, hash_all(unknown), strict=True):
+        if not isinstance(digest, str):
+            problems[file] = str(digest)
+        elif state_or_error(file) != states[file]:
+            problems[file] = STILL_CHANGING
+        else:
+            digests[file] = digest
+            if states[file].changed <= trusted_before:
+                learnt.append((keys[file], digest))
+    index.add_pairs(store, index.FILE_DIGESTS, learnt)
+
+    @functools.cache
+    def is_growing(folder: str) -> bool:
+        try:
+            return bool(locations.changed_since(folder, listed_at) - states.keys())
+        except OSError:  # a file was renamed under the listing
+            return True
+
+    new = set(unknown)
+
+    def source(group: tuple[str, ...]) -> Source:
+        problem = next((problems[file] for file in group if file in problems), "")
+        if len(group) > 1 and any(is_growing(file.rpartition("/")[0]) for file in group if file in new):
+            problem = problem or STILL_CHANGING
+        if problem or not group:
+            return Source("", group, problem=problem or NO_IMAGE)
+        return Source(
+            joint_digest([digests[file] for file in group]),
+            group,
+            tuple(states[file].version for file in group),
+            sum(states[file].size for file in group),
+        )
+
+    return [source(group) for group in inputs]

@@ -1,0 +1,1 @@
+"""Tables that people write: manifests, marks, classes and vocabularies."""

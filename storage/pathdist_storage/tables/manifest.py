@@ -1,0 +1,180 @@
+"""The cases of a run, from a manifest, a folder or one image."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from pathdist.errors import RefusedError
+from pathdist_storage.sources import locations
+from pathdist_storage.sources.locations import StrPath
+from pathdist_storage.sources.paths import PathResolver
+from pathdist_storage.sources.source import Source
+from pathdist_storage.store.store import Store
+from pathdist_storage.tables.table import SUFFIXES, Row, Table, read_table
+
+_ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
+_UNREAD = Source("", (), problem="the file has not been read")
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """One input. ``image`` is spelt as the user did; ``source`` and ``mask`` are filled in by the run."""
+
+    image: str
+    files: tuple[str, ...]
+    patient: str = ""
+    row: Row = field(default_factory=lambda: Row(0, {}))
+    source: Source = _UNREAD
+    mask: Source | None = None
+
+    @property
+    def key(self) -> str:
+        """What tells this case from the others of its input, run after run."""
+        return f"{self.image}\n{self.row['series']}" if self.row["series"] else self.image
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a task's inputs lie in files."""
+
+    suffixes: tuple[str, ...]
+    columns: tuple[str, ...] = ()
+    """The manifest columns that the task reads, besides ``image``, ``patient`` and ``mask``."""
+    folder_is_case: bool = False
+    """Whether a row's folder is one case, such as a DICOM series, and not a case for each image in it."""
+    find: Callable[[str, list[str], Store | None], list[Case]] | None = None
+    """Makes a folder's cases from its location, relative file names and a store; by default, by suffix."""
+    companions: Callable[[str], tuple[str, ...]] | None = None
+    """Gives the other files that belong to an image, for formats that keep their pixels apart."""
+
+    def files_of(self, location: str) -> tuple[str, ...]:
+        return (location, *(self.companions(location) if self.companions else ()))
+
+    def cases_in(self, folder: str, names: list[str], store: Store | None = None) -> list[Case]:
+        if self.find:
+            return self.find(folder, names, store)
+        images = [name for name in names if name.lower().endswith(self.suffixes)]
+        return [Case(name, self.files_of(f"{folder}/{name}")) for name in images]
+
+
+@dataclass
+class Manifest:
+    """The cases in order. A task notes its own problems with ``table.problem`` and then calls `check`."""
+
+    location: str
+    cases: list[Case]
+    table: Table
+    layout: Layout
+    is_table: bool = False
+
+    @property
+    def carried(self) -> list[str]:
+        """The user's own columns, which the results repeat."""
+        read = ("image", "patient", "mask", *self.layout.columns)
+        return [column for column in self.table.columns if column not in read]
+
+    def check(self) -> None:
+        self.table.check()
+
+    def locate(self, cell: str) -> str:
+        """Return the location of a path written in the manifest, or raise `RefusedError`."""
+        return self._paths.locate(cell)
+
+    @cached_property
+    def _paths(self) -> PathResolver:
+        return PathResolver(self.location.rpartition("/")[0] or "/")
+
+    def mask_files(self, case: Case) -> tuple[str, ...]:
+        return self.layout.files_of(self.locate(case.row["mask"]))
+
+
+def read_input(
+    path: StrPath,
+    layout: Layout,
+    *,
+    required: Sequence[str] = (),
+    columns: Mapping[str, str] | None = None,
+    exclude: Iterable[StrPath] = (),
+    store: Store | None = None,
+) -> Manifest:
+    """List the cases of a manifest, a folder or one image. Problems in rows wait for `Manifest.check`.
+
+    ``required`` columns must be filled in every row, and call for a manifest. ``columns`` maps the file's
+    column names to ours. Folders in ``exclude`` are not searched. A ``store`` spares a folder's headers.
+    """
+    location = locations.locate(path)
+    is_folder = locations.is_folder(location)
+    if location.lower().endswith(SUFFIXES) and not is_folder:
+        return _read_manifest(path, layout, required, columns)
+    if required:
+        raise RefusedError(f"{path}: this needs a manifest (CSV, TSV or Excel) with {', '.join(required)}")
+    if is_folder:
+        outputs = tuple(f"{os.path.realpath(folder)}/" for folder in exclude)
+        root = os.path.realpath(location)
+        inside = tuple(folder for folder in outputs if not f"{root}/".startswith(folder))
+        names = [name for name in _listed(location) if not f"{root}/{name}".startswith(inside)]
+        cases = layout.cases_in(location, names, store)
+    else:
+        try:
+            locations.file_state(location)
+        except OSError as error:
+            raise RefusedError(f"{path}: cannot be read: {error.strerror or 'no such object'}") from None
+        folder, _, name = location.rpartition("/")
+        cases = layout.cases_in(folder, [name]) or [Case(name, layout.files_of(location))]
+    return Manifest(location, cases, Table(Path(path), (), []), layout)
+
+
+def _read_manifest(
+    path: StrPath, layout: Layout, required: Sequence[str], columns: Mapping[str, str] | None
+) -> Manifest:
+    if locations.is_remote(os.fspath(path)):
+        raise RefusedError(f"{path}: a manifest must be a local file; its images may be s3:// URLs")
+    table = read_table(
+        path, required=("image", *required), known=("patient", "mask", *layout.columns), rename=columns
+    )
+    if not table.rows:
+        raise RefusedError(f"{path}: there is no row below the header")
+    manifest = Manifest(locations.locate(path), [], table, layout, is_table=True)
+    first_row: dict[tuple[str, str], int] = {}
+    for row in table.rows:
+        for column in ("image", *required):
+            if not row[column]:
+                table.problem(row, f"{column} is empty")
+        if _ROUNDED_BY_A_SPREADSHEET.fullmatch(row["patient"]):
+            table.problem(row, f"patient {row['patient']!r} has lost digits; save the column as text")
+        try:
+            cases = _cases_of_row(manifest, row) if row["image"] else []
+            if row["mask"]:
+                manifest.locate(row["mask"])
+        except RefusedError as error:
+            table.problem(row, str(error))
+            continue
+        for case in cases:
+            identity = os.path.normpath(manifest.locate(case.image)), row["series"]
+            if (first := first_row.setdefault(identity, row.number)) != row.number:
+                table.problem(row, f"{case.image!r} is already in row {first}")
+            manifest.cases.append(case)
+    return manifest
+
+
+def _cases_of_row(manifest: Manifest, row: Row) -> list[Case]:
+    layout, image, location = manifest.layout, row["image"], manifest.locate(row["image"])
+    if location.lower().endswith(layout.suffixes) or not locations.is_folder(location):
+        return [Case(image, layout.files_of(location), row["patient"], row)]
+    names = _listed(location)
+    if layout.folder_is_case:
+        return [Case(image, tuple(f"{location}/{name}" for name in names), row["patient"], row)]
+    folder = image.rstrip("/\\")
+    found = layout.cases_in(location, names)
+    cases = [Case(f"{folder}/{case.image}", case.files, row["patient"], row) for case in found]
+    return cases or [Case(image, (), row["patient"], row)]
+
+
+def _listed(folder: str) -> list[str]:
+    try:
+        return locations.list_files(folder)
+    except OSError as error:
+        raise RefusedError(f"{error.filename or folder}: cannot be listed: {error.strerror}") from None

@@ -1,0 +1,295 @@
+"""Tables as people save them (CSV, TSV, Excel), and CSV that spreadsheets open safely."""
+
+import csv
+import functools
+import io
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from os import PathLike
+from pathlib import Path
+
+from pathdist.errors import RefusedError
+from pathdist_storage.tables import workbooks
+
+SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
+MAX_BYTES = 512 * 2**20
+MAX_PROBLEMS_SHOWN = 100
+HEADER_WITHIN_ROWS = 50
+
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
+_PATHS = ("image", "mask")
+_DELIMITERS = ",;\t|，；"
+_EDGES = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\u200f\ufeff\x00"
+_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
+
+_PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_GROUPED_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}(?P<group>[., '’])\d{3}((?P=group)\d{3})*([.,]\d+)?")
+_DECIMALS_OR_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+# Apostrophes already there are guarded too, so that reading takes off exactly what writing put on.
+_FORMULA = re.compile(r"""'*\s*[-=+@＝＋－＠]""")
+_TEXT_FORMULA = re.compile(r'="([^"]*)"')
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """The cells of one row by column name, and its number as a spreadsheet shows it."""
+
+    number: int
+    cells: dict[str, str]
+
+    def __getitem__(self, column: str) -> str:
+        """Return the cell's text, which is empty if the table has no such column."""
+        return self.cells.get(column, "")
+
+
+@dataclass
+class Table:
+    """Rows of text, and the problems found in them so far. Call `check` after the last row."""
+
+    path: Path
+    columns: tuple[str, ...]
+    rows: list[Row]
+    delimiter: str = ""
+    problems: list[tuple[int, str]] = field(default_factory=list)
+    _decimal_marks: dict[str, set[str]] = field(default_factory=dict, repr=False)
+
+    def problem(self, row: Row | int, cause: str) -> None:
+        """Note what is wrong with a row."""
+        self.problems.append((row if isinstance(row, int) else row.number, cause))
+
+    def check(self) -> None:
+        """Raise one `RefusedError` that gives the file, row and cause of every problem noted."""
+        problems = sorted(dict.fromkeys(self.problems), key=lambda problem: problem[0])
+        lines = [f"{self.path}, row {row}: {cause}" for row, cause in problems[:MAX_PROBLEMS_SHOWN]]
+        if len(problems) > MAX_PROBLEMS_SHOWN:
+            lines.append(f"{self.path}: and {len(problems) - MAX_PROBLEMS_SHOWN} more problems")
+        if lines:
+            raise RefusedError("\n".join(lines))
+
+    def number(self, row: Row, column: str, *, needed: bool = False, positive: bool = False) -> float | None:
+        """Read a cell as a finite number. None means that it is empty, or that a problem was noted."""
+        if not row[column]:
+            if needed:
+                self.problem(row, f"{column} is empty; it needs a number")
+            return None
+        text = unicodedata.normalize("NFKC", row[column]).replace("−", "-")
+        if unclear := _DECIMALS_OR_THOUSANDS.fullmatch(text):
+            if not self._is_decimal_mark(unclear[1], column):
+                whole, decimal = text.replace(unclear[1], ""), text.replace(",", ".") + "0"
+                self.problem(row, f"{column} {text!r} can be read two ways; write {whole} or {decimal}")
+                return None
+        elif grouped := _GROUPED_NUMBER.fullmatch(text):
+            text = text.replace(grouped["group"], "")
+        text = text.replace(",", ".")
+        if not _PLAIN_NUMBER.fullmatch(text) or not math.isfinite(value := float(text)):
+            self.problem(row, f"{column} must be a number, got {row[column]!r}")
+            return None
+        if positive and value <= 0:
+            self.problem(row, f"{column} must be above 0, got {row[column]!r}")
+            return None
+        return value
+
+    def _is_decimal_mark(self, mark: str, column: str) -> bool:
+        """Settle ``1,234`` or ``1.234`` by the column's other numbers, or else by the delimiter."""
+        if column not in self._decimal_marks:
+            clear = (row[column] for row in self.rows if not _DECIMALS_OR_THOUSANDS.fullmatch(row[column]))
+            self._decimal_marks[column] = {found[1] for c in clear if (found := re.search(r"([.,])\d+$", c))}
+        return (self._decimal_marks[column] or ({"."} if self.delimiter != ";" else set())) == {mark}
+
+
+def read_table(
+    path: str | PathLike[str],
+    *,
+    required: Sequence[str],
+    known: Sequence[str] = (),
+    rename: Mapping[str, str] | None = None,
+) -> Table:
+    """Read a table of at most `MAX_BYTES`, every cell as text without the space around it.
+
+    The header is the first row that names every ``required`` column. Those and the ``known`` ones match
+    whatever their case and spacing, and take the spelling given here; other columns keep their own.
+    ``rename`` maps a name in the file to ours: ``{"病理号": "patient"}``. One mapping may serve all
+    of a run's tables, so an entry that a table has no use for is ignored. Empty rows are dropped.
+    """
+    path = Path(path)
+    names = {_key(name): name for name in (*required, *known)}
+    renamed = {_key(theirs): names.get(_key(ours), ours) for theirs, ours in (rename or {}).items()}
+    names |= renamed
+    data = _read_bytes(path)
+    is_workbook = workbooks.is_workbook(data)
+    if is_workbook:
+        sheets = _sheets(path, data)
+        tops = {name: records[:HEADER_WITHIN_ROWS] for name, records in sheets.items()}
+    else:
+        text = _text(path, data)
+        tops = {d: list(islice(_csv_reader(text[: 2**18], d), HEADER_WITHIN_ROWS)) for d in _DELIMITERS}
+    headers = _headers(path, tops, names, required)
+    if is_workbook and len(headers) > 1:
+        raise RefusedError(f"{path}: the sheets {_listed(headers)} all have the columns; save one by itself")
+    choice = max(headers, key=lambda name: len(tops[name][headers[name]]))
+    header = tops[choice][headers[choice]]
+    present = set(map(_key, header))
+    replaced = {ours for theirs, ours in renamed.items() if theirs in present}
+    names = {key: name for key, name in names.items() if key in renamed or name not in replaced}
+    found = {names[key] for key in present & names.keys()}
+    if absent := [t for t in rename or {} if renamed[_key(t)] in set(known) - found]:
+        raise RefusedError(f"{path}: no column {_listed(absent)} to rename; it has {_listed(header)}")
+    table = Table(path, (), [], "" if is_workbook else choice)
+    records = sheets[choice] if is_workbook else _records(table, text)
+    _fill(table, islice(enumerate(records, 1), headers[choice], None), names)
+    table.check()
+    return table
+
+
+def csv_bytes(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
+    """Return UTF-8 CSV with a BOM. Cells are text or numbers; None and NaN are empty.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe, which `read_table` removes.
+    """
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)
+    guarded = functools.cache(_guarded)  # ids and terms repeat on many rows
+    writer.writerows(
+        [guarded(value) if isinstance(value, str) else value if value == value else None for value in row]
+        for row in chain([columns], rows)
+    )
+    return buffer.getvalue().encode("utf-8-sig", "backslashreplace")
+
+
+def _guarded(text: str) -> str:
+    if _FORMULA.match(text) and not (text[0] == "-" and text.isascii() and _PLAIN_NUMBER.fullmatch(text)):
+        return "'" + text
+    return text
+
+
+def unguarded(cell: str) -> str:
+    """Return a cell's text without its outer space, or the guard that `csv_bytes` put on it."""
+    cell = cell.strip(_EDGES)
+    if cell.startswith("'") and _FORMULA.match(cell):
+        return cell[1:].strip(_EDGES)
+    if cell.startswith("=") and (literal := _TEXT_FORMULA.fullmatch(cell)):  # how exports keep leading zeros
+        return literal[1]
+    return cell
+
+
+def _key(name: str) -> str:
+    return re.sub(r"\s*[(\[](px|pixels?)[)\]]|[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in islice(filter(None, names), 30))
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise RefusedError(f"{path}: {size >> 20} MB is over the limit of {MAX_BYTES >> 20} MB; split it")
+        return path.read_bytes()
+    except OSError as error:
+        raise RefusedError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def _text(path: Path, data: bytes) -> str:
+    import chardet
+
+    # Shown the whole file, chardet takes a few Chinese words among ASCII paths for Western text.
+    # The first alternative keeps UTF-16, which starts with its mark, whole.
+    words = b" ".join(re.findall(rb"(?s)^(?:\xff\xfe|\xfe\xff).*|[\x80-\xff][\x30-\xff]*", data))
+    encoding = chardet.detect(words or data, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)["encoding"]
+    try:
+        return data.decode(encoding or "utf-8")
+    except UnicodeError:
+        raise RefusedError(f"{path}: this is not text or a workbook; save it as CSV UTF-8 or .xlsx") from None
+
+
+def _csv_reader(text: str, delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:
+    csv.field_size_limit(MAX_BYTES)
+    lines = io.StringIO(text, newline=None)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _records(table: Table, text: str) -> Iterator[list[str]]:
+    """Parse strictly: a lenient parser lets one stray quotation mark swallow the rows after it."""
+    reader, number = _csv_reader(text, table.delimiter, strict=True), 0
+    while True:
+        number += 1
+        try:
+            yield next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            table.problem(number, 'a quoted cell does not end at its closing "; write "" for one inside it')
+            yield []
+
+
+def _sheets(path: Path, data: bytes) -> dict[str, workbooks.Sheet]:
+    try:
+        return workbooks.read_sheets(data)
+    except Exception:  # the zip, XML and workbook layers each have errors of their own
+        raise RefusedError(f"{path}: not an Excel workbook, or damaged or locked; save it as .xlsx") from None
+
+
+def _headers(
+    path: Path, tops: Mapping[str, list[list[str]]], names: Mapping[str, str], required: Sequence[str]
+) -> dict[str, int]:
+    """Return the header's index under each delimiter, or in each sheet, that has one."""
+    headers: dict[str, int] = {}
+    nearest: tuple[int, int, list[str], list[str]] = (0, 0, [], list(required))
+    for choice, records in tops.items():
+        for index, record in enumerate(records):
+            found = {names[key] for key in map(_key, record) if key in names}
+            missing = [name for name in required if name not in found]
+            if not missing and any(record):
+                headers[choice] = index
+                break
+            if (len(found), len(record)) > nearest[:2] and any(map(str.strip, record)):
+                nearest = (len(found), len(record), record, missing)
+    if headers:
+        return headers
+    if not nearest[2]:
+        raise RefusedError(f"{path}: the file is empty; it needs a header row with {_listed(required)}")
+    # A row that names none of our columns may be a patient's, which has no place in a message.
+    seen = f"; its header has {_listed(nearest[2])}" if nearest[0] else ""
+    raise RefusedError(f"{path}: no column {_listed(nearest[3])}{seen}. Name it so in the header row")
+
+
+def _fill(table: Table, records: Iterator[tuple[int, list[str]]], names: Mapping[str, str]) -> None:
+    """Name the columns from the first record, and make rows of the rest."""
+    header_number, header = next(records, (1, []))
+    header = [unguarded(cell) for cell in header]
+    while header and not header[-1] and table.delimiter:
+        header.pop()
+    body = []
+    for number, record in records:
+        cells = [unguarded(cell) for cell in record]
+        if any(cells[len(header) :]):
+            fix = f"put quotation marks round a cell that holds {table.delimiter!r}"
+            table.problem(number, f"{len(cells)} cells under a header of {len(header)}; {fix}")
+        elif any(cells) and cells[: len(header)] != header:  # joined exports repeat their header
+            body.append((number, cells))
+    columns: dict[str, int] = {}
+    for index, cell in enumerate(header):
+        ours = names.get(_key(cell))
+        if ours in columns:
+            table.problem(header_number, f"two columns are called {ours!r}; rename or remove one")
+        name = ours or cell or f"column {index + 1}"
+        while name in columns or (not ours and name in names.values()):
+            name = f"{name} ({index + 1})"
+        if cell or any(any(cells[index : index + 1]) for _, cells in body):
+            columns[name] = index
+    table.columns = tuple(columns)
+    for number, cells in body:
+        cells += [""] * (len(header) - len(cells))
+        row = {name: cells[index] for name, index in columns.items()}
+        # macOS spells an accent in two characters. That must not make a second patient, nor alter a path.
+        row |= {
+            n: unicodedata.normalize("NFC", t) for n, t in row.items() if not (t.isascii() or n in _PATHS)
+        }
+        table.rows.append(Row(number, row))
+        for name in names.values() if _SPREADSHEET_ERRORS.intersection(cells) else ():
+            if (error := table.rows[-1][name]) in _SPREADSHEET_ERRORS:
+                table.problem(number, f"{name} is {error}, a formula that failed; fill it in")
