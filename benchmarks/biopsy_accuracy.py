@@ -75,26 +75,27 @@ def attention_peer(data, store, names):
 def embedded(manifest, store, names, terms=None):
     """Return each usable image's bag under each encoder, from the store, with its targets."""
     from pathdist.biopsy import BiopsySettings, in_bag
-    from pathdist_jobs.biopsy.describing import describe_cases
+    from pathdist_jobs.biopsy._describe import describe_cases
     from pathdist_jobs.biopsy.inputs import LAYOUT
-    from pathdist_jobs.biopsy.truth import read_truth
-    from pathdist_jobs.options import RunOptions
-    from pathdist_jobs.run import Run
-    from pathdist_jobs.runner.cluster import Cluster
+    from pathdist_jobs.biopsy.terms import read_terms
+    from pathdist_jobs.runtime.cluster import Cluster
+    from pathdist_jobs.runtime.executor import Executor
+    from pathdist_jobs.runtime.options import RunOptions
+    from pathdist_jobs.workflow.inputs import read_manifest, resolve_inputs
+    from pathdist_jobs.workflow.record import RunRecord
     from pathdist_storage.models.encoders import find_encoder
     from pathdist_storage.store.handles import load_all
 
     options = RunOptions(store=store, workers=1)
     with Cluster(options) as cluster:
-        run = Run("biopsy", "benchmark", options, cluster)
-        run.read(manifest, LAYOUT)
-        truth, cases = read_truth(run, None), run.admit()
-        described, _ = describe_cases(run, cases, {}, BiopsySettings(), list(map(find_encoder, names)))
+        executor, record = Executor(options, cluster), RunRecord("biopsy", "benchmark")
+        listed = read_manifest(executor, record, manifest, LAYOUT)
+        truth, cases = read_terms(record, listed, None), resolve_inputs(executor, record, listed).cases
+        described, _ = describe_cases(executor, cases, {}, BiopsySettings(), list(map(find_encoder, names)))
     usable = [row for row, each in enumerate(described) if each.result.ok]
     blocks = map(load_all, zip(*(described[row].pieces[0] for row in usable), strict=True))
     bags = [
-        [each["features"][in_bag(own["tissue"])] for each in encoded]
-        for own, *encoded in zip(*blocks, strict=True)
+        [each.features[in_bag(own.tissue)] for each in encoded] for own, *encoded in zip(*blocks, strict=True)
     ]
     terms = terms or truth.terms
     return bags, truth.targets([cases[row] for row in usable], terms), terms

@@ -8,9 +8,10 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.common import arguments, best_time, print_table, scratch
 from pathdist.simulate import BIOPSY_TERMS, simulate_biopsy
-from pathdist_jobs.answers import Answer, Outputs
 from pathdist_jobs.report.content import Picture, Shape, outline
-from pathdist_jobs.report.page import page_data, render
+from pathdist_jobs.report.page import render
+from pathdist_jobs.workflow.answers import Answer, Outputs
+from pathdist_jobs.workflow.report_data import page_data
 from pathdist_storage.readers.pictures import encode_jpeg
 from pathdist_storage.store.handles import Result
 from pathdist_storage.tables.manifest import Case
@@ -42,7 +43,9 @@ def main():
     for row in range(count):
         found = [term for term in BIOPSY_TERMS if rng.random() < 0.4]
         case, details = Case(f"images/{row}.jpg", (), f"P{row // 10}"), [f"{term} 0.90" for term in found]
-        answers.append(Answer(case, Result("", "ok"), found=found, details=details, doubt=rng.random() ** 9))
+        answers.append(
+            Answer(case, Result("", "ok"), found=found, details=details, uncertainty=rng.random() ** 9)
+        )
 
     def write():
         return render(page_data(SUMMARY, answers, Outputs(pictures=lambda _: [picture]), []))

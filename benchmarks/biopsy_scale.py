@@ -10,11 +10,11 @@ from benchmarks.common import arguments, print_table, scratch
 from pathdist.biopsy import BiopsySettings
 from pathdist.biopsy.estimators import make_estimator
 from pathdist.miml.bags import Bags, TrainingSet
-from pathdist_jobs.biopsy.cohort import fit_on_cluster
-from pathdist_jobs.biopsy.learning import Fit
-from pathdist_jobs.options import RunOptions
-from pathdist_jobs.run import Run
-from pathdist_jobs.runner.cluster import Cluster
+from pathdist_jobs.biopsy._train import fit_on_cluster
+from pathdist_jobs.biopsy.stages.training import Fit
+from pathdist_jobs.runtime.cluster import Cluster
+from pathdist_jobs.runtime.executor import Executor
+from pathdist_jobs.runtime.options import RunOptions
 
 BAGS, REGIONS, TERMS, FACTORS, FEATURES, TESTED = 6972, 12, 15, 40, 471, 500
 
@@ -35,11 +35,11 @@ def measure(method, bags, targets, store):
     fit = Fit(make_estimator(BiopsySettings(method=method), 0), np.arange(BAGS), np.arange(TERMS))
     options = RunOptions(store=store, workers=1)
     with Cluster(options) as cluster:
-        run, started = Run("biopsy", "benchmark", options, cluster), time.perf_counter()
-        [fitted] = fit_on_cluster(run, data, run.share(data), [fit])
+        executor, started = Executor(options, cluster), time.perf_counter()
+        [fitted] = fit_on_cluster(executor, data, executor.share(data, ()), [fit])
         fitting = time.perf_counter() - started
         [peak_kb] = cluster.client.run(worker_peak_kb).values()
-    predictor, started = fitted.load()["predictor"], time.perf_counter()
+    predictor, started = fitted.load().predictor, time.perf_counter()
     probability = predictor.probabilities(bags[BAGS:])
     predicting = (time.perf_counter() - started) / TESTED
     return [method, fitting, 1000 * predicting, peak_kb / 1024, roc_auc_score(targets[BAGS:], probability)]

@@ -18,9 +18,10 @@ import numpy as np
 import pydicom
 
 from benchmarks.common import arguments, best_time, pathdist, print_table, scratch, timed
-from pathdist_jobs import forgetting, tasks
-from pathdist_jobs.options import RunOptions
-from pathdist_jobs.runner.cluster import Cluster
+from pathdist_jobs import tasks
+from pathdist_jobs.runtime.cluster import Cluster
+from pathdist_jobs.runtime.options import RunOptions
+from pathdist_jobs.workflow import forgetting
 from pathdist_storage.readers import mammograms, pictures, scans
 from pathdist_storage.store import maintenance
 from pathdist_storage.store.store import Store
@@ -105,7 +106,7 @@ def job_steps(train, new, exported, small):
     if task == "biopsy":
         yield "labels", "labels", train.manifest, {"out": "labels"}, "parse"
     yield "train", "train", train.manifest, {"model": "model", **training}, "decode"
-    for method in importlib.import_module(f"pathdist_jobs.{task}.commands").METHODS[1:]:
+    for method in importlib.import_module(f"pathdist_jobs.{task}.cli").METHODS[1:]:
         yield (
             f"train --method {method}",
             "train",

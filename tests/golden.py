@@ -36,15 +36,15 @@ def summarise(path):
         recipe = json.loads(store.get(f"{key.rpartition('/')[0]}/recipe.json"))
         if "version" in recipe:
             stages[recipe["stage"]] = {"version": recipe["version"]}
-            part = Shard(store.verified(key))
+            shard = Shard(store.verified(key))
             numeric = [
                 name
-                for name, variable in part.schema.items()
+                for name, variable in shard.schema.items()
                 if variable.dtype not in ("str", "bytes", "object") and name != "seconds"
             ]
-            for entry in (entry for entry in part.entries if entry.status == "ok" and numeric):
-                for name, value in part.record(entry.item, numeric).items():
-                    values[recipe["stage"], name].append(np.ravel(value))
+            for entry in (entry for entry in shard.entries if entry.status == "ok" and numeric):
+                for name in numeric:
+                    values[recipe["stage"], name].append(np.ravel(shard.value(entry.item, name)))
     for (stage, name), arrays in sorted(values.items()):
         joined = np.abs(np.concatenate(arrays).astype(float))
         finite = joined[np.isfinite(joined)]

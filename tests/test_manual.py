@@ -1,5 +1,7 @@
 """The examples of this manual and of the released one, run as they are written."""
 
+import doctest
+import importlib
 import os
 import re
 import subprocess
@@ -12,7 +14,7 @@ import pytest
 from pathdist_jobs import tasks
 from pathdist_jobs.biopsy.demo import write_cohort
 from tests.release import fixture
-from tests.support import ROOT, rows_of
+from tests.support import PATHDIST, ROOT, rows_of
 
 pytestmark = pytest.mark.slow
 
@@ -77,3 +79,14 @@ def test_no_page_with_examples_is_missed(edition):
     with_examples = {page for page, found in MANUALS[edition].items() if found}
     # test_deploy.py starts clusters as that page does.
     assert with_examples == {*tasks(), *ON_OWN_FILES, "clusters"}
+
+
+@pytest.mark.parametrize("task", tasks())
+def test_the_examples_in_the_jobs_docstrings(task, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    subprocess.run([*PATHDIST, "demo", "--task", task], check=True, capture_output=True)
+    jobs = importlib.import_module(f"pathdist_jobs.{task}")
+    for name in jobs.__all__:
+        example = doctest.DocTestParser().get_doctest(getattr(jobs, name).__doc__, {}, name, None, None)
+        failed, attempted = doctest.DocTestRunner().run(example)
+        assert attempted and not failed

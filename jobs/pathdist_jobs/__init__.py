@@ -5,4 +5,4 @@ from pathlib import Path
 
 def tasks() -> list[str]:
     """Return the tasks: the packages here that have commands."""
-    return sorted(path.parent.name for path in Path(__file__).parent.glob("*/commands.py"))
+    return sorted(path.parent.name for path in Path(__file__).parent.glob("*/cli.py"))

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from pathdist_jobs.options import RunOptions
-from pathdist_jobs.runner.cluster import Cluster
+from pathdist_jobs.runtime.cluster import Cluster
+from pathdist_jobs.runtime.options import RunOptions
 
 
 @pytest.fixture(scope="session")

@@ -4,23 +4,37 @@ import ctypes
 import os
 import signal
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
 
 from pathdist.errors import CaseError, SkippedCase
 from pathdist.settings import Settings
-from pathdist_jobs.answers import Answer, CaseFile, Outputs, Sheet, file_stem
-from pathdist_jobs.run import job
-from pathdist_jobs.runner.stage import Stage
-from pathdist_storage.encoding.schema import Variable
+from pathdist_jobs.runtime.stage import stage
+from pathdist_jobs.workflow.answers import Answer, CaseFile, Outputs, Sheet, file_stem
+from pathdist_jobs.workflow.inputs import read_manifest, resolve_inputs
+from pathdist_jobs.workflow.job import job
+from pathdist_jobs.workflow.publishing import publish
+from pathdist_jobs.workflow.saving import Destination
+from pathdist_storage.encoding.schema import Record, Variable, stored
 from pathdist_storage.results.datasets import declared_dataset
-from pathdist_storage.store.handles import load_all
+from pathdist_storage.store.handles import load_any
 from pathdist_storage.tables.manifest import Layout
 from pathdist_storage.tables.table import csv_bytes
 
 
-def measure(source, *, calls):
+class Measured(Record):
+    letters: np.ndarray = stored("letter", "uint8", "the bytes")
+    text: str = stored("", "str", "the text")
+
+
+class Scaled(Record):
+    size: float = stored("", "float64", "length times the factor")
+
+
+@stage("measure", 1, batch=16)
+def measure(source, *, calls) -> Measured:
     text = source.read().decode()
     with Path(calls).open("a") as log:
         print(text, file=log)
@@ -34,6 +48,11 @@ def measure(source, *, calls):
             raise RuntimeError("a passing fault")
         case "unlucky" if first_time:
             os.kill(os.getpid(), signal.SIGKILL)
+        case "slow":
+            from sklearn.exceptions import ConvergenceWarning
+
+            warnings.warn("it did not converge", ConvergenceWarning, stacklevel=1)
+            warnings.warn("the name of a patient", stacklevel=1)
         case "huge":
             raise MemoryError
         case "greedy":
@@ -45,21 +64,12 @@ def measure(source, *, calls):
         case "wait":
             while not Path(calls).with_name("go").exists():
                 time.sleep(0.02)
-    return {"letters": np.frombuffer(text.encode(), np.uint8), "text": text}
+    return Measured(letters=np.frombuffer(text.encode(), np.uint8), text=text)
 
 
-def scale(measured, *, factor):
-    return {"size": len(measured.load("letters")["letters"]) * factor}
-
-
-MEASURE = Stage(
-    "measure",
-    1,
-    {"letters": Variable(("letter",), "uint8", "the bytes"), "text": Variable((), "str", "the text")},
-    measure,
-    batch=16,
-)
-SCALE = Stage("scale", 1, {"size": Variable((), "float64", "length times the factor")}, scale, batch=64)
+@stage("scale", 1, batch=64)
+def scale(measured, *, factor) -> Scaled:
+    return Scaled(size=len(measured.load("letters").letters) * factor)
 
 
 class NoSettings(Settings):
@@ -67,18 +77,17 @@ class NoSettings(Settings):
 
 
 @job
-def annotate(run, input, out=None, *, factor=1.0, model=None):
-    run.writes_to(out)
-    if model:
-        run.saves_to(model, overwrite=False)
-    run.read(input, Layout((".note",)))
-    cases = run.admit()
-    run.models["factor"] = str(factor)
-    calls = os.fspath(Path(input).parent / "calls")
-    results = run.map(SCALE, run.map(MEASURE, [case.source for case in cases], calls=calls), factor=factor)
-    sizes = [record.get("size", np.nan) for record in load_all(results)]
-    if model:
-        run.save({"sizes": np.array(sizes)}, NoSettings(), cases, about={})
+def annotate(executor, record, input, out=None, *, factor=1.0, model=None):
+    destination = model and Destination(executor, record, model, overwrite=False)
+    inputs = resolve_inputs(executor, record, read_manifest(executor, record, input, Layout((".note",))))
+    record.models["factor"] = str(factor)
+    cases, calls = inputs.cases, os.fspath(Path(input).parent / "calls")
+    results = executor.map(
+        scale, executor.map(measure, [c.source for c in cases], calls=calls), factor=factor
+    )
+    sizes = [scaled.size if scaled else np.nan for scaled in load_any(results)]
+    if destination:
+        destination.save({"sizes": np.array(sizes)}, NoSettings(), cases, {})
     answers = [
         Answer(c, r, decisions={"size": size}) for c, r, size in zip(cases, results, sizes, strict=True)
     ]
@@ -93,7 +102,7 @@ def annotate(run, input, out=None, *, factor=1.0, model=None):
         ],
         margin=0.1,
     )
-    return run.finish(answers, outputs, settings={})
+    return publish(executor, record, inputs, answers, outputs, {})
 
 
 def write_notes(folder, **texts):

@@ -7,7 +7,7 @@ from pydantic import Field
 from pathdist.errors import RefusedError
 from pathdist.settings import Settings
 from pathdist_jobs import tasks
-from pathdist_jobs.configuration import choose_settings
+from pathdist_jobs.workflow.settings import choose_settings
 
 
 class Forest(Settings):
@@ -53,7 +53,7 @@ def test_a_broken_file_is_named(tmp_path):
 
 @pytest.mark.parametrize("task", tasks())
 def test_the_command_line_offers_every_method_with_the_default_first(task):
-    offered = importlib.import_module(f"pathdist_jobs.{task}.commands").METHODS
+    offered = importlib.import_module(f"pathdist_jobs.{task}.cli").METHODS
     default = importlib.import_module(f"pathdist.{task}.settings").PRESETS["default"]
     assert offered == typing.get_args(type(default).model_fields["method"].annotation)
     assert offered[0] == default.method

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 from pathdist.errors import RefusedError
-from pathdist_jobs.forgetting import forget
+from pathdist_jobs.workflow.forgetting import forget
 from pathdist_storage.store.shards import Shard
 from pathdist_storage.store.store import Store
 from tests.jobs.scripted import annotate, calls, write_notes
@@ -14,8 +14,8 @@ from tests.support import rows_of, wait_until
 
 def stored_texts(path):
     store = Store.open(path)
-    parts = [Shard(store.verified(key)) for key in store.index("measure")]
-    return sorted(part.record(entry.item)["text"] for part in parts for entry in part.entries)
+    shards = [Shard(store.verified(key)) for key in store.contents("measure")]
+    return sorted(shard.value(entry.item, "text") for shard in shards for entry in shard.entries)
 
 
 def mentions(folder, *words):

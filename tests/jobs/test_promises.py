@@ -7,9 +7,9 @@ import pytest
 import xarray as xr
 
 from pathdist_jobs import tasks
-from pathdist_jobs.forgetting import forget
-from pathdist_jobs.options import RunOptions
-from pathdist_jobs.runner.cluster import Cluster
+from pathdist_jobs.runtime.cluster import Cluster
+from pathdist_jobs.runtime.options import RunOptions
+from pathdist_jobs.workflow.forgetting import forget
 from pathdist_storage.encoding.digests import digest_of
 from pathdist_storage.models.model import Model
 from pathdist_storage.store.store import Store
@@ -55,7 +55,9 @@ def computed(dataset):
 
 
 def test_a_second_run_computes_nothing_even_after_a_move(first_run, cohort, options, monkeypatch):
-    monkeypatch.setattr("distributed.LocalCluster", lambda **_: pytest.fail("it started a cluster"))
+    monkeypatch.setattr(
+        "pathdist_jobs.runtime.cluster.LocalWorkers", lambda _: pytest.fail("it started a cluster")
+    )
     options = {"store": options["store"], "settle": 0, "workers": 1}
     assert (
         computed(
@@ -113,9 +115,9 @@ def test_truncated_empty_and_missing_images_are_listed_and_the_rest_finish(cohor
     assert annotate(cohort, options).attrs["summary"]["exit_status"] == 0
 
 
-def test_a_flipped_bit_in_every_part_changes_nothing(first_run, cohort, options):
-    for part in options["store"].glob("*/*/*.zip"):
-        flip_bit(part, 0.4)
+def test_a_flipped_bit_in_every_shard_changes_nothing(first_run, cohort, options):
+    for shard in options["store"].glob("*/*/*.zip"):
+        flip_bit(shard, 0.4)
     cohort.jobs.train(cohort.manifest, model=cohort.folder / "again", **cohort.training, **options)
     assert Model(cohort.folder / "again").digest == Model(cohort.folder / "model").digest
     xr.testing.assert_equal(annotate(cohort, options), first_run[1])
@@ -142,7 +144,7 @@ def test_a_forgotten_patient_leaves_no_trace(cohort, options):
     ]
     files = {digest_of((cohort.folder / name).read_bytes()) for name in rest}
     entries = {
-        entry.item: entry for part in Store.open(options["store"]).contents().values() for entry in part
+        entry.item: entry for shard in Store.open(options["store"]).contents().values() for entry in shard
     }
 
     assert entries and all(entry.inputs or entry.parents for entry in entries.values())

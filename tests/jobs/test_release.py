@@ -82,8 +82,10 @@ def test_a_store_verifies_and_every_value_in_it_loads(released, task):
     checked, damaged = maintenance.verify(store)
     assert checked and not damaged
     for key in store.contents():
-        part = Shard(store.verified(key))
-        assert part.entries and all(part.record(entry.item) for entry in part.entries)
+        shard = Shard(store.verified(key))
+        assert shard.entries and all(
+            shard.value(e.item, name) is not None for e in shard.entries for name in shard.schema
+        )
 
 
 @pytest.mark.parametrize("task", tasks())

@@ -6,10 +6,11 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
-from pathdist_jobs.answers import Answer, Outputs
 from pathdist_jobs.report import page as report
 from pathdist_jobs.report.charts import lay_out
 from pathdist_jobs.report.content import Chart, Curve, Picture, Section, Shape, circle, outline
+from pathdist_jobs.workflow import report_data
+from pathdist_jobs.workflow.answers import Answer, Outputs
 from pathdist_storage.readers.pictures import encode_png
 from pathdist_storage.store.handles import Result
 from pathdist_storage.tables.manifest import Case
@@ -31,7 +32,7 @@ ODD = {
     5000: {"result": Result("", "failed", f"unreadable {MARKUP}")},
     5001: {"result": Result("", "skipped", "no tissue")},
     5002: {"flag": "unlike the training images", "found": ["cyst"]},
-    5003: {"doubt": 0.9, "found": ["cyst"]},
+    5003: {"uncertainty": 0.9, "found": ["cyst"]},
     6999: {"found": [MARKUP, "cyst"], "details": [MARKUP]},
 }
 
@@ -56,7 +57,7 @@ def data():
     rows = [[MARKUP, "1,200"], ["b", "–"], ["c", "30"]]
     section = Section(MARKUP, MARKUP, [MARKUP, "n"], rows, [Chart(MARKUP, MARKUP, "y", [curve])])
     changes = [("images/6000.jpg", "P0600", "cyst", 1, 0, "new model")]
-    return report.page_data(SUMMARY, answers, Outputs(sections=[section], pictures=pictures), changes)
+    return report_data.page_data(SUMMARY, answers, Outputs(sections=[section], pictures=pictures), changes)
 
 
 @pytest.fixture(scope="module")
@@ -150,7 +151,7 @@ def test_tables_sort_and_curves_have_bands(page):
 def test_a_page_made_from_its_own_data_is_the_same(data):
     rendered = report.render(data)
     assert report.render(report.embedded_data(rendered)) == rendered
-    assert sum(bool(case["pictures"]) for case in data["cases"]) == report.PICTURED_CASES
+    assert sum(bool(case["pictures"]) for case in data["cases"]) == report_data.PICTURED_CASES
 
 
 def test_axes_end_at_round_numbers():

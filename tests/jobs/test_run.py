@@ -90,7 +90,7 @@ def test_a_flipped_bit_in_any_file_of_the_store_changes_no_result(manifest, opti
     xr.testing.assert_equal(annotate(manifest, **options), clean)
 
 
-def test_a_deleted_part_alone_is_computed_again(manifest, options, tmp_path):
+def test_a_deleted_shard_alone_is_computed_again(manifest, options, tmp_path):
     clean = annotate(manifest, **options)
     calls(tmp_path)
     min(options["store"].glob("measure/*/*.zip"), key=os.path.getsize).unlink()
@@ -221,3 +221,23 @@ def test_nothing_written_is_readable_by_others(manifest, options, tmp_path):
     ]
     assert len(written) > 30
     assert [path for path in written if path.stat().st_mode & stat.S_IRWXO] == []
+
+
+def test_a_fit_that_does_not_converge_is_noted_and_no_other_warning_is(options, tmp_path):
+    result = annotate(write_notes(tmp_path, a="slow", b="slow too"), **options)
+    assert result.attrs["summary"]["notes"] == ["it did not converge"]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"workers": 0}, "workers must be a whole number of at least 1, got 0"),
+        ({"workers": 1.5}, "workers must be a whole number of at least 1, got 1.5"),
+        ({"settle": "soon"}, "settle must be a number of at least 0, got 'soon'"),
+        ({"time_limit": float("nan")}, "time_limit must be a number of at least 0.001, got nan"),
+    ],
+)
+def test_a_wrong_option_is_refused_with_its_rule_and_value(manifest, tmp_path, wrong, message):
+    with pytest.raises(RefusedError, match=message):
+        annotate(manifest, store=tmp_path / "store", **wrong)
+    assert not (tmp_path / "store").exists()

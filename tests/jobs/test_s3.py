@@ -91,10 +91,10 @@ def test_a_task_runs_with_its_store_and_images_on_s3(bucket, task, tmp_path, she
     status = int("spacing_mm" in rows[0])  # a folder gives such pictures no spacing
     listed = shell(task, "annotate", folder, *annotate, "--out", "folder", *store, status=status)
     assert listed.summary["cases"]["total"] == len(rows)
-    part = next(
+    shard = next(
         entry["path"] for entry in bucket.list(f"stores/{task}").collect() if entry["path"].endswith(".zip")
     )
-    bucket.put(part, b"damaged")
+    bucket.put(shard, b"damaged")
     assert len(shell("store", "verify", *store, "--json", status=1).summary["damaged"]) == 1
     shell("store", "prune", *store, "--yes")
     assert shell("store", "forget", "remote.csv", "--patient", rows[0]["patient"], *store, "--json").summary[

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from pathdist_jobs import progress, tasks
+from pathdist_jobs import tasks
+from pathdist_jobs.runtime import progress
 
 
 def test_help_has_examples_and_loads_no_heavy_library():

@@ -38,8 +38,8 @@ def test_ragged_records_come_back_as_they_went_in(stored):
     assert [entry.item for entry in store.contents("stage/recipe")[key]] == ["a", "bad", "b", "c"]
     shard = Shard(store.verified(key))
     for item, record in RECORDS.items():
-        np.testing.assert_equal(shard.record(item), record)
-        assert shard.record(item)["rows"].shape == record["rows"].shape
+        np.testing.assert_equal({name: shard.value(item, name) for name in SCHEMA}, record)
+        assert shard.value(item, "rows").shape == record["rows"].shape
 
 
 def test_a_shard_opens_in_xarray(stored):

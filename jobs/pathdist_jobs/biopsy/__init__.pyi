@@ -1,5 +1,5 @@
-from .annotation import annotate as annotate
-from .evaluation import evaluate as evaluate
-from .inputs import check as check
-from .labelling import labels as labels
-from .training import train as train
+from ._annotate import annotate as annotate
+from ._check import check as check
+from ._evaluate.command import evaluate as evaluate
+from ._labels import labels as labels
+from ._train import train as train

@@ -1,24 +1,14 @@
-"""Biopsy inputs: how they lie in files, their scale, the settings asked for, and `check`."""
+"""Biopsy inputs: how they lie in files, their scale, and the settings asked for."""
 
-import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pathdist.biopsy.settings import PRESETS, BiopsySettings
-from pathdist.errors import CaseError, RefusedError
-from pathdist_jobs.biopsy.stages import NO_MPP
-from pathdist_jobs.biopsy.truth import has_truth, read_truth
-from pathdist_jobs.checking import check_headers
-from pathdist_jobs.configuration import choose_settings, several
-from pathdist_jobs.options import StrPath
-from pathdist_jobs.run import Run, job
+from pathdist.errors import RefusedError
+from pathdist_jobs.runtime.options import StrPath
+from pathdist_jobs.workflow.settings import choose_settings, several
 from pathdist_storage.readers import pictures, slides
-from pathdist_storage.sources.locations import is_remote, open_file
 from pathdist_storage.tables.manifest import Case, Layout, Manifest
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 LAYOUT = Layout(
     pictures.SUFFIXES + slides.SUFFIXES, columns=("labels", "report", "mpp"), companions=slides.companions
@@ -58,29 +48,3 @@ def read_scales(manifest: Manifest) -> dict[str, float]:
 
 def may_be_slide(case: Case) -> bool:
     return bool(case.files) and case.files[0].lower().endswith(slides.SUFFIXES + slides.SHARED_SUFFIXES)
-
-
-@job
-def check(
-    run: Run, input: StrPath, out: StrPath | None = None, *, vocabulary: StrPath | None = None
-) -> "xr.Dataset":
-    """List what a run would refuse, and why, reading only the manifest and the images' headers."""
-
-    def inspect(case: Case) -> None:
-        location = case.files[0]
-        if may_be_slide(case) and is_remote(location):
-            run.note("Slides and TIFFs on S3 were only found, not opened: that would download them whole.")
-        elif may_be_slide(case) and slides.is_slide(Path(location)):
-            with slides.open_slide(Path(location)) as slide:
-                if math.isnan(slide.mpp[0]) and case.key not in scales:
-                    raise CaseError(NO_MPP)
-        else:
-            with open_file(location) as file:
-                pictures.inspect_image(file)
-
-    run.writes_to(out)
-    manifest = run.read(input, LAYOUT)
-    scales = read_scales(manifest)
-    if has_truth(manifest):
-        read_truth(run, vocabulary)
-    return check_headers(run, inspect)

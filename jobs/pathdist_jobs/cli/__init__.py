@@ -29,7 +29,7 @@ def main() -> None:
     # xarray would spend a third of a second importing this, only to find that no array here is Dask's.
     sys.modules["dask.array"] = None  # type: ignore[assignment]
     for task in tasks():
-        pathdist.add_command(importlib.import_module(f"pathdist_jobs.{task}.commands").commands)
+        pathdist.add_command(importlib.import_module(f"pathdist_jobs.{task}.cli").commands)
     pathdist.add_command(demo.demo)
     pathdist.add_command(store.commands)
     pathdist(sys.argv[1:], prog_name="pathdist")

@@ -26,13 +26,11 @@ MARKER = ".pathdist-demo"
 @click.option("--debug", is_flag=True, help="Show tracebacks.")
 def demo(folder: Path, chosen: tuple[str, ...], workers: int | None, as_json: bool, debug: bool) -> None:
     """Simulate small cohorts, run every task on them, and say where the reports are."""
-    from pathdist_storage.sources.locations import private_files
-
     ran, reports = [], []
-    with errors_as_messages(debug), private_files():
+    with errors_as_messages(debug):
         if folder.exists() and not (folder / MARKER).exists() and (folder.is_file() or any(folder.iterdir())):
             raise RefusedError(f"{folder} holds other files; name a new or empty folder")
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(0o770, parents=True, exist_ok=True)
         (folder / MARKER).touch()
         for task in chosen or tasks():
             say(f"Simulating {task} data in {folder / task}")

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from pathdist_jobs.options import RunOptions
+from pathdist_jobs.runtime.options import RunOptions
 
 Decorator = Callable[[Any], Any]
 

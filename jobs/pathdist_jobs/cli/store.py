@@ -8,6 +8,9 @@ import click
 from pathdist_jobs.cli import options
 from pathdist_jobs.cli.terminal import FAILED, errors_as_messages, print_json, say, say_table
 
+# The words of the store's own format.
+JSON_KEYS = {"shards": "parts", "items": "units", "merged_shards": "merged_parts"}
+
 
 @click.group("store")
 def commands() -> None:
@@ -29,9 +32,13 @@ def status(store: str, as_json: bool, debug: bool) -> None:
     total = sum(stage.bytes for stage in stages.values())
     rows = [(name, s.recipes, s.shards, f"{s.items:,}", decimal(s.bytes)) for name, s in stages.items()]
     if as_json:
-        print_json({"bytes": total, "stages": {name: vars(stage) for name, stage in stages.items()}})
+        print_json({"bytes": total, "stages": _as_json(stages)})
     else:
-        table = [("stage", "recipes", "parts", "units", "size"), *rows, ("all", "", "", "", decimal(total))]
+        table = [
+            ("stage", "recipes", "shards", "work items", "size"),
+            *rows,
+            ("all", "", "", "", decimal(total)),
+        ]
         say_table(table, err=False)
 
 
@@ -42,7 +49,7 @@ def status(store: str, as_json: bool, debug: bool) -> None:
 @options.store
 @options.messages
 def verify(repair: bool, store: str, as_json: bool, debug: bool) -> None:
-    """Check every part against its checksum. Exits with 1 if a damaged one remains."""
+    """Check every shard against its checksum. Exits with 1 if a damaged one remains."""
     from pathdist_storage.store import maintenance
     from pathdist_storage.store.store import Store
 
@@ -53,7 +60,7 @@ def verify(repair: bool, store: str, as_json: bool, debug: bool) -> None:
             say(f"  {'deleted' if repair else 'damaged'}: {key}")
             if repair:
                 opened.delete(key)
-    advice = " No run uses a damaged part; --repair deletes them." if damaged and not repair else ""
+    advice = " No run uses a damaged shard; --repair deletes them." if damaged and not repair else ""
     say(f"Checked {checked:,} files: {len(damaged):,} damaged.{advice}")
     if as_json:
         print_json({"checked": checked, "damaged": damaged, "repaired": repair})
@@ -73,20 +80,19 @@ def verify(repair: bool, store: str, as_json: bool, debug: bool) -> None:
 @options.store
 @options.messages
 def prune(keep_days: float, yes: bool, store: str, as_json: bool, debug: bool) -> None:
-    """Free what no recent run has used, and merge small parts. Safe beside a running job."""
+    """Free what no recent run has used, and merge small shards. Safe beside a running job."""
     from rich.filesize import decimal
 
-    from pathdist_storage.sources.locations import private_files
     from pathdist_storage.store import maintenance
     from pathdist_storage.store.store import Store
 
-    with errors_as_messages(debug), private_files():
+    with errors_as_messages(debug):
         stages = maintenance.prune(Store.open(store, create=False), keep_days=keep_days, apply=yes)
     if as_json:
-        print_json({"applied": yes, "stages": {name: vars(stage) for name, stage in stages.items()}})
+        print_json({"applied": yes, "stages": _as_json(stages)})
     elif stages:
         rows = [(name, f"{s.items:,}", decimal(s.bytes), s.merged_shards) for name, s in stages.items()]
-        say_table([("stage", "unused units", "about", "small parts to merge"), *rows], err=False)
+        say_table([("stage", "unused work items", "about", "small shards to merge"), *rows], err=False)
     say("Nothing to prune." if not stages else "Pruned." if yes else "Nothing was removed; --yes does it.")
 
 
@@ -100,7 +106,7 @@ def prune(keep_days: float, yes: bool, store: str, as_json: bool, debug: bool) -
 @options.reading
 def forget(as_json: bool, debug: bool, **arguments: Any) -> None:
     """Erase a patient who withdraws, and keep them out of later runs."""
-    from pathdist_jobs import forgetting
+    from pathdist_jobs.workflow import forgetting
 
     with errors_as_messages(debug):
         erased = forgetting.forget(**arguments)
@@ -112,3 +118,7 @@ def forget(as_json: bool, debug: bool, **arguments: Any) -> None:
     say("Not reached: the images and manifest themselves, backups, and any results or models not named here.")
     if as_json:
         print_json(erased)
+
+
+def _as_json(stages: dict[str, Any]) -> dict[str, Any]:
+    return {name: {JSON_KEYS.get(k, k): v for k, v in vars(stage).items()} for name, stage in stages.items()}

@@ -46,6 +46,8 @@ def errors_as_messages(debug: bool) -> Iterator[None]:
     logger = logging.getLogger("pathdist_jobs")
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.DEBUG if debug else logging.INFO)
+    if not debug:  # Dask logs tracebacks about events that the runtime handles and explains
+        logging.getLogger("distributed.client").addFilter(lambda _: False)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield

@@ -10,25 +10,37 @@ from pathdist import mammo
 from pathdist.errors import RefusedError
 from pathdist.mammo.marks import Floats, Marks
 from pathdist.mammo.settings import MammoSettings
-from pathdist_jobs.admission import patient_groups
-from pathdist_jobs.answers import too_few_cases
-from pathdist_jobs.mammo.inputs import LAYOUT, admit_inputs
-from pathdist_jobs.mammo.learning import DETECTORS, HELD_OUT, SWEEPS, WINDOW_ERRORS, Fit, Rows
-from pathdist_jobs.mammo.stages import EXAMPLES, HEADERS, Input
-from pathdist_jobs.mammo.truth import read_truth
-from pathdist_jobs.options import StrPath
-from pathdist_jobs.run import Run
+from pathdist_jobs.mammo.inputs import LAYOUT, resolve_images
+from pathdist_jobs.mammo.stages.reading import Input, read_header
+from pathdist_jobs.mammo.stages.scoring import ScoredImage, sweep_image
+from pathdist_jobs.mammo.stages.training import (
+    Fit,
+    HeldOutCase,
+    MarkedImage,
+    SharedCases,
+    detect_held_out,
+    extract_examples,
+    fit_detector,
+    window_error,
+)
+from pathdist_jobs.runtime.executor import Executor, whole
+from pathdist_jobs.runtime.options import StrPath
+from pathdist_jobs.workflow.answers import too_few_cases
+from pathdist_jobs.workflow.inputs import Inputs, read_manifest
+from pathdist_jobs.workflow.patients import patient_groups
+from pathdist_jobs.workflow.record import RunRecord
 from pathdist_storage.encoding.digests import fingerprint
-from pathdist_storage.store.handles import Result, Shared, load_all
-from pathdist_storage.tables.manifest import Case
+from pathdist_storage.encoding.schema import Array
+from pathdist_storage.store.handles import Result, load_all, load_any
+from pathdist_storage.tables.marks import read_marks
 
 
 @dataclass(frozen=True)
 class Marked:
     """A manifest's cases with their marks. The dictionaries have the rows whose header could be read."""
 
-    cases: list[Case]
-    inputs: list[Input]
+    inputs: Inputs
+    images: list[Input]
     headers: list[Result]
     marks: dict[int, Marks]
     size_mm: dict[int, Floats]
@@ -38,43 +50,49 @@ class Marked:
         """Return the rows with a result, each image once, in the order of their content."""
         rows = [row for row in self.marks if results[row].ok]
         if not rows:
-            raise too_few_cases("no image could be used", self.cases, results)
+            raise too_few_cases("no image could be used", self.inputs.cases, results)
         first: dict[str, int] = {}
-        for row in sorted(rows, key=lambda row: self.inputs[row].source.digest):
-            other = first.setdefault(self.inputs[row].source.digest, row)
-            if other != row and len({fingerprint([self.inputs[r], self.marks[r]]) for r in (row, other)}) > 1:
-                names = " and ".join(repr(self.cases[r].image) for r in (other, row))
+        for row in sorted(rows, key=lambda row: self.images[row].source.digest):
+            other = first.setdefault(self.images[row].source.digest, row)
+            if other != row and len({fingerprint([self.images[r], self.marks[r]]) for r in (row, other)}) > 1:
+                names = " and ".join(repr(self.inputs.cases[r].image) for r in (other, row))
                 raise RefusedError(f"{names} are one image with different marks or values; keep one of them")
         return list(first.values())
 
     def groups(self, rows: Sequence[int]) -> NDArray[np.str_]:
         """Return the group that each row is split and resampled by."""
-        readable = dict(zip(self.marks, patient_groups([self.cases[row] for row in self.marks]), strict=True))
+        readable = dict(
+            zip(self.marks, patient_groups([self.inputs.cases[row] for row in self.marks]), strict=True)
+        )
         return np.array([readable[row] for row in rows])
 
 
-def read_marked(run: Run, manifest: StrPath, marks: StrPath) -> Marked:
-    truth = read_truth(run.read(manifest, LAYOUT, required=["patient"]), marks, run.options.columns)
-    cases, inputs = admit_inputs(run)
-    headers = run.map(HEADERS, [replace(image, mask=None) for image in inputs])
-    read = {row: header for row, header in enumerate(load_all(headers)) if header}
+def read_marked(executor: Executor, record: RunRecord, manifest: StrPath, marks: StrPath) -> Marked:
+    listed = read_manifest(executor, record, manifest, LAYOUT, "patient")
+    marks_file = read_marks(listed, marks)
+    inputs, images = resolve_images(executor, record, listed)
+    headers = executor.map(read_header, [replace(image, mask=None) for image in images])
+    read = {row: header for row, header in enumerate(load_any(headers)) if header}
     placed = {
-        row: truth.marks_of(cases[row], header["size"], header["pixel_mm"]) for row, header in read.items()
+        row: marks_file.marks_of(inputs.cases[row], own.size, own.pixel_mm) for row, own in read.items()
     }
-    truth.table.check()
-    size_mm = {row: header["size"] * header["pixel_mm"] for row, header in read.items()}
-    marked = Marked(
-        cases, inputs, headers, placed, size_mm, [h["pixel_mm"].max().item() for h in read.values()]
-    )
+    marks_file.table.check()
+    size_mm = {row: header.size * header.pixel_mm for row, header in read.items()}
+    spacings_mm = [header.pixel_mm.max().item() for header in read.values()]
+    marked = Marked(inputs, images, headers, placed, size_mm, spacings_mm)
     marked.usable(headers)
     return marked
 
 
-def extract_all(run: Run, marked: Marked, settings: MammoSettings, seed: int) -> list[Result]:
+def extract_all(executor: Executor, marked: Marked, settings: MammoSettings, seed: int) -> list[Result]:
     """Return every case's examples, or why it has none."""
-    items = [(marked.inputs[row], marks) for row, marks in marked.marks.items()]
+    items = [MarkedImage(marked.images[row], marks) for row, marks in marked.marks.items()]
     extracted = dict(
-        zip(marked.marks, run.map(EXAMPLES, items, settings=settings.for_extracts(), seed=seed), strict=True)
+        zip(
+            marked.marks,
+            executor.map(extract_examples, items, settings=settings.for_extracts(), seed=seed),
+            strict=True,
+        )
     )
     return [extracted.get(row, header) for row, header in enumerate(marked.headers)]
 
@@ -85,7 +103,7 @@ def training_cases(
     records = load_all([extracted[row] for row in rows], "examples", "candidates")
     return [
         mammo.training.TrainingCase(
-            marked.inputs[row].source.digest, group, marked.marks[row], marked.size_mm[row], **record
+            marked.images[row].source.digest, group, marked.marks[row], marked.size_mm[row], **vars(record)
         )
         for row, group, record in zip(rows, marked.groups(rows).tolist(), records, strict=True)
     ]
@@ -96,12 +114,14 @@ class Cohort:
     """Training cases in the order of their keys, as the driver and the workers see them."""
 
     cases: list["mammo.training.TrainingCase"]
-    inputs: dict[str, Input]
+    images: dict[str, Input]
     """By key, for the images of this run's manifest."""
-    shared: Shared
+    shared: SharedCases
 
     @classmethod
-    def of(cls, run: Run, cases: Sequence["mammo.training.TrainingCase"], marked: Marked) -> "Cohort":
+    def of(
+        cls, executor: Executor, cases: Sequence["mammo.training.TrainingCase"], marked: Marked
+    ) -> "Cohort":
         cases = sorted(cases, key=lambda case: case.key)
         if not any(len(case.marks.xy_mm) for case in cases):
             raise RefusedError("no usable image has a mark; a detector needs calcifications to learn from")
@@ -110,14 +130,16 @@ class Cohort:
                 "this needs complete images of at least 2 patients: normal tissue is learnt, and false "
                 "positives are counted, only where every calcification is marked"
             )
-        inputs = {marked.inputs[row].source.digest: marked.inputs[row] for row in marked.marks}
-        return cls(cases, inputs, run.share(cases, made_from=[case.key for case in cases]))
+        images = {marked.images[row].source.digest: marked.images[row] for row in marked.marks}
+        return cls(cases, images, executor.share(cases, [case.key for case in cases]))
 
-    def folds(self, folds: int, seed: int) -> list[tuple[Rows, Rows]]:
+    def folds(self, folds: int, seed: int) -> list[tuple[Array, Array]]:
         return mammo.training.case_folds(self.cases, folds, np.random.default_rng(seed))
 
 
-def choose_kernels(run: Run, cohort: Cohort, fits: Sequence[Fit]) -> list[tuple[MammoSettings, list[float]]]:
+def choose_kernels(
+    executor: Executor, cohort: Cohort, fits: Sequence[Fit]
+) -> list[tuple[MammoSettings, list[float]]]:
     """Return each fit's settings with the kernel of least window error, and the error of every choice."""
     choices = [
         [fit.settings.changed(change) for change in mammo.training.kernel_choices(fit.settings)]
@@ -130,32 +152,32 @@ def choose_kernels(run: Run, cohort: Cohort, fits: Sequence[Fit]) -> list[tuple[
         ]
         for fit, own in zip(fits, choices, strict=True)
     )
-    results = run.map_whole(WINDOW_ERRORS, items, cohort=cohort.shared)
-    errors = [[record["error"] for record in load_all(own)] for own in results]
+    results = whole(executor.map_groups(window_error, items, cohort=cohort.shared))
+    errors = [[record.error for record in load_all(own)] for own in results]
     return [
         (own[np.argmin(error)] if own else fit.settings, error)
         for fit, own, error in zip(fits, choices, errors, strict=True)
     ]
 
 
-def fit_all(run: Run, cohort: Cohort, fits: Sequence[Fit]) -> list[Result]:
-    return run.map(
-        DETECTORS, [replace(fit, settings=fit.settings.for_fits()) for fit in fits], cohort=cohort.shared
+def fit_all(executor: Executor, cohort: Cohort, fits: Sequence[Fit]) -> list[Result]:
+    return executor.map(
+        fit_detector, [replace(fit, settings=fit.settings.for_fits()) for fit in fits], cohort=cohort.shared
     )
 
 
 def score_held_out(
-    run: Run, cohort: Cohort, rounds: Sequence[Sequence[tuple[Result, Rows]]]
+    executor: Executor, cohort: Cohort, rounds: Sequence[Sequence[tuple[Result, Array]]]
 ) -> list[list[Result]]:
     """Return each round's spots in every case, given each of its folds' detector and test rows."""
-    cases = [row if case.candidates else cohort.inputs[case.key] for row, case in enumerate(cohort.cases)]
+    cases = [row if case.candidates else cohort.images[case.key] for row, case in enumerate(cohort.cases)]
     fitted = [{row: detector for detector, test in folds for row in test.tolist()} for folds in rounds]
-    items = ([(own[row], case) for row, case in enumerate(cases)] for own in fitted)
-    return run.map_whole(HELD_OUT, items, cohort=cohort.shared)
+    items = ([HeldOutCase(own[row], case) for row, case in enumerate(cases)] for own in fitted)
+    return whole(executor.map_groups(detect_held_out, items, cohort=cohort.shared))
 
 
 def sweep_all(
-    run: Run,
+    executor: Executor,
     rounds: Sequence[Sequence[Result]],
     truths: Sequence[tuple[Marks, Floats]],
     links_mm: tuple[float, ...],
@@ -163,5 +185,7 @@ def sweep_all(
     strict: bool = False,
 ) -> list[list[Result]]:
     """Sweep the spots of each round in each image, given the image's marks and size."""
-    items = ([(spots, *truth) for spots, truth in zip(scored, truths, strict=True)] for scored in rounds)
-    return run.map_whole(SWEEPS, items, links_mm=links_mm, strict=strict)
+    items = (
+        [ScoredImage(spots, *truth) for spots, truth in zip(scored, truths, strict=True)] for scored in rounds
+    )
+    return whole(executor.map_groups(sweep_image, items, links_mm=links_mm, strict=strict))

@@ -1,21 +1,14 @@
-"""Mammogram inputs: how they lie in files, their spacing, and `check`."""
+"""Mammogram inputs: how they lie in files, and their spacing."""
 
-from typing import TYPE_CHECKING
-
-from pathdist.mammo.tissue import check_spacing
-from pathdist_jobs.checking import check_headers
-from pathdist_jobs.mammo.stages import Input
-from pathdist_jobs.mammo.truth import read_truth
-from pathdist_jobs.options import StrPath
-from pathdist_jobs.run import Run, job
+from pathdist_jobs.mammo.stages.reading import Input
+from pathdist_jobs.runtime.executor import Executor
+from pathdist_jobs.workflow.inputs import Inputs, resolve_inputs
+from pathdist_jobs.workflow.record import RunRecord
 from pathdist_storage.readers import mammograms
 from pathdist_storage.sources.locations import open_file
 from pathdist_storage.store.headers import UNREADABLE, read_headers
 from pathdist_storage.store.store import Store
 from pathdist_storage.tables.manifest import Case, Layout, Manifest
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 
 def _patient_in(location: str) -> str | None:
@@ -44,35 +37,7 @@ def read_spacings(manifest: Manifest) -> dict[str, float | None]:
     return {case.key: manifest.table.number(case.row, "spacing_mm", positive=True) for case in manifest.cases}
 
 
-def admit_inputs(run: Run) -> tuple[list[Case], list[Input]]:
-    """Admit the cases of the manifest that ``run`` has read."""
-    spacings = read_spacings(run.manifest)
-    cases = run.admit(masks=True)
-    return cases, [Input(case.source, case.mask, spacings[case.key]) for case in cases]
-
-
-@job
-def check(
-    run: Run,
-    input: StrPath,
-    out: StrPath | None = None,
-    *,
-    marks: StrPath | None = None,
-    model: StrPath | None = None,
-) -> "xr.Dataset":
-    """List what a run would refuse, and why, from headers: to train on ``marks``, or to apply ``model``."""
-
-    def inspect(case: Case) -> None:
-        with open_file(case.files[0]) as file:
-            info = mammograms.inspect_mammogram(file, spacings[case.key])
-        if opened:
-            check_spacing(info.pixel_mm, opened.settings["scan"]["spacing_mm"])
-        if truth:
-            truth.marks_of(case, (info.width, info.height), info.pixel_mm)
-            truth.table.check()
-
-    opened = run.open_model(model) if model else None
-    run.writes_to(out)
-    spacings = read_spacings(run.read(input, LAYOUT))
-    truth = read_truth(run.manifest, marks, run.options.columns) if marks else None
-    return check_headers(run, inspect)
+def resolve_images(executor: Executor, record: RunRecord, manifest: Manifest) -> tuple[Inputs, list[Input]]:
+    spacings = read_spacings(manifest)
+    inputs = resolve_inputs(executor, record, manifest, masks=True)
+    return inputs, [Input(case.source, case.mask, spacings[case.key]) for case in inputs.cases]

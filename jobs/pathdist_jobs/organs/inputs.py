@@ -1,22 +1,18 @@
-"""Organ inputs: how scans lie in files, and `check`."""
+"""Organ inputs: how scans lie in files, and what their masks' values mean."""
 
 import posixpath
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pathdist_jobs.checking import check_headers
-from pathdist_jobs.options import StrPath
-from pathdist_jobs.organs.stages import Input
-from pathdist_jobs.run import Run, job
+from pathdist_jobs.organs.stages.segmentation import Input
+from pathdist_jobs.runtime.executor import Executor
+from pathdist_jobs.runtime.options import StrPath
 from pathdist_storage.readers import scans
 from pathdist_storage.store.headers import UNREADABLE, read_headers
 from pathdist_storage.store.store import Store
 from pathdist_storage.tables.classes import Classes, read_classes
 from pathdist_storage.tables.manifest import Case, Layout
 from pathdist_storage.tables.table import Row
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 
 def find_scans(folder: str, names: list[str], store: Store | None) -> list[Case]:
@@ -47,22 +43,5 @@ def input_of(case: Case) -> Input:
     return Input(case.source, case.row["series"], case.mask)
 
 
-def named_classes(run: Run, path: StrPath | None) -> Classes:
-    return {} if path is None else read_classes(path, run.options.columns)
-
-
-@job
-def check(
-    run: Run, input: StrPath, out: StrPath | None = None, *, classes: StrPath | None = None
-) -> "xr.Dataset":
-    """List what a run would refuse, and why, reading only the manifest and the headers of scans and masks."""
-
-    def inspect(case: Case) -> None:
-        header = scans.inspect_scan(case.files, case.row["series"])
-        if case.row["mask"]:
-            scans.inspect_mask(manifest.mask_files(case)[0], header, named)
-
-    named = named_classes(run, classes)
-    run.writes_to(out)
-    manifest = run.read(input, LAYOUT)
-    return check_headers(run, inspect)
+def named_classes(executor: Executor, path: StrPath | None) -> Classes:
+    return {} if path is None else read_classes(path, executor.options.columns)

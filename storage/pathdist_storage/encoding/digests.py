@@ -25,7 +25,7 @@ def checksum(data: bytes | memoryview) -> str:
 
 
 def digest_of(data: bytes | memoryview | str) -> str:
-    """Return the 128-bit digest that identifies an input, a item or a recipe."""
+    """Return the 128-bit digest that identifies an input, a work item or a recipe."""
     return checksum(data.encode(errors="surrogateescape") if isinstance(data, str) else data)[:DIGEST_LENGTH]
 
 
@@ -66,5 +66,5 @@ def state_of(item: Any) -> dict[str, Any]:
 
 
 def random_stream(seed: int, digest: str) -> np.random.Generator:
-    """Return a item's own generator, the same on any worker and in any order."""
+    """Return a work item's own generator, the same on any worker and in any order."""
     return np.random.default_rng([seed, int(digest, 16)])

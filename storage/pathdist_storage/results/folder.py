@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pathdist.errors import RefusedError, RunFailedError
 from pathdist_storage.sources.locations import StrPath
-from pathdist_storage.sources.writing import write_durably
+from pathdist_storage.sources.writing import make_folder, write_durably
 
 VERSION = 1
 NAMES = (
@@ -113,7 +113,7 @@ def link_if_same(old: Path, new: Path, data: bytes) -> bool:
     try:
         if old.stat().st_size != len(data) or old.read_bytes() != data:
             return False
-        new.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(new.parent)
         new.hardlink_to(old)
     except OSError:
         return False

@@ -76,17 +76,6 @@ def os_errors() -> Iterator[None]:
         raise OSError(0, str(error).partition("\n")[0]) from error
 
 
-@contextlib.contextmanager
-def private_files() -> Iterator[None]:
-    """Create files for their owner and group at most."""
-    before = os.umask(0o077)
-    os.umask(before | 0o007)
-    try:
-        yield
-    finally:
-        os.umask(before)
-
-
 def file_state(location: str) -> FileState:
     if is_remote(location):
         name, key = split_url(location)

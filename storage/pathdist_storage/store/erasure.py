@@ -14,12 +14,14 @@ MAX_PASSES = 10
 
 
 def erase(store: Store) -> int:
-    """Erase every item made from a tombstoned image, directly or not, and return how many there were.
+    """Erase every work item made from a tombstoned image, directly or not, and return how many there were.
 
     The store's copies of models go too, as they may hold any patient's data.
     """
     erased: set[str] = set()
-    for _ in range(MAX_PASSES):  # a prune beside this may copy a item once more before it sees the tombstones
+    for _ in range(
+        MAX_PASSES
+    ):  # a prune beside this may copy a work item once more before it sees the tombstones
         buried, contents = Tombstones.read(store).digests, store.contents()
         doomed = _descendants(buried, [entry for entries in contents.values() for entry in entries])
         erased.update(doomed)

@@ -2,10 +2,9 @@
 
 import functools
 import threading
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic, TypeVar
 
 import cachetools
 
@@ -17,10 +16,13 @@ from pathdist_storage.store.store import Store
 
 OPEN_SHARDS_BYTES = 192 * 2**20
 
+Output = TypeVar("Output", bound=Record)
+Value = TypeVar("Value")
+
 
 @dataclass(frozen=True, slots=True)
-class Result(Keyed):
-    """What became of one item: ``ok``, ``skipped`` or ``failed``, and where its values are."""
+class Result(Keyed, Generic[Output]):
+    """What became of one work item: ``ok``, ``skipped`` or ``failed``, and where its values are."""
 
     digest: str
     status: str
@@ -29,20 +31,23 @@ class Result(Keyed):
     shard: str = ""
     fresh: bool = False
     """Whether this run computed it, or something that it was made from."""
+    record: type[Output] | None = None
 
     @property
     def ok(self) -> bool:
         return self.status == "ok"
 
-    def load(self, *names: str) -> Record:
-        """Return the named variables, or all of them."""
-        if not self.ok or self.store is None:
+    def load(self, *fields: str) -> Output:
+        """Return a record of these fields, or of all."""
+        if not (self.ok and self.store and self.record):
             raise RunFailedError(self.reason)
-        return open_shard(self.store, self.shard).record(self.digest, names)
+        return self.record.read(
+            functools.partial(open_shard(self.store, self.shard).value, self.digest), fields
+        )
 
 
 @dataclass(frozen=True, slots=True)
-class Shared(Keyed):
+class Shared(Keyed, Generic[Value]):
     """A large input that many tasks need. It travels through the store and is loaded once a process."""
 
     digest: str
@@ -50,13 +55,13 @@ class Shared(Keyed):
     shard: str
     is_model: bool = False
 
-    def load(self) -> Any:
+    def load(self) -> Value:
         """Return the value, which the caller must not change."""
         return _kept(self)
 
-    def read(self) -> Any:
+    def read(self) -> Value:
         """Return the value afresh, and keep no copy."""
-        return Shard(self.store.verified(self.shard)).record(self.digest)["value"]
+        return Shard(self.store.verified(self.shard)).value(self.digest, "value")
 
 
 # A shard larger than the cache counts as filling it, so that it is still kept until the next is opened.
@@ -71,14 +76,17 @@ def open_shard(store: Store, key: str) -> Shard:
 _kept = functools.lru_cache(maxsize=2)(Shared.read)
 
 
-def load_all(results: Sequence[Result], *names: str) -> list[Record]:
-    """Load many results, opening each shard once. One that is not ``ok`` gives an empty record."""
-    rows_by_shard = defaultdict(list)
-    for row, result in enumerate(results):
-        if result.ok:
-            rows_by_shard[result.shard].append(row)
-    records: list[Record] = [{} for _ in results]
-    for rows in rows_by_shard.values():
-        for row in rows:
-            records[row] = results[row].load(*names)
+def load_any(results: Sequence[Result[Output]], *fields: str) -> list[Output | None]:
+    """Load those of the results that are ``ok``, opening each shard once."""
+    records: list[Output | None] = [None] * len(results)
+    for row in sorted(range(len(results)), key=lambda row: results[row].shard):
+        if results[row].ok:
+            records[row] = results[row].load(*fields)
     return records
+
+
+def load_all(results: Sequence[Result[Output]], *fields: str) -> list[Output]:
+    """Load results that must all be ``ok``."""
+    return [
+        record or result.load() for record, result in zip(load_any(results, *fields), results, strict=True)
+    ]

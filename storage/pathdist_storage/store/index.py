@@ -1,4 +1,4 @@
-"""Sets of digest pairs that only grow, so that overlapping runs can add to them without a lock."""
+"""The store's index: tables of digest pairs that only grow, so that runs can add to them without a lock."""
 
 from collections.abc import Callable, Iterable
 
@@ -32,7 +32,7 @@ def add_pairs(store: Store, table: str, pairs: Iterable[Pair]) -> str | None:
 
 
 def rewrite(store: Store, table: str, keep: Callable[[Pair], bool]) -> None:
-    """Merge the table's files into one, which is written before they are deleted."""
+    """Merge one table's files into one, which is written before they are deleted."""
     keys = list(store.sizes(table))
     merged = add_pairs(store, table, filter(keep, read_pairs(store, table, keys)))
     for key in keys:

@@ -55,7 +55,7 @@ def verify(store: Store) -> tuple[int, list[str]]:
 def prune(store: Store, *, keep_days: float, apply: bool) -> dict[str, Pruning]:
     """Free the items that no run has used within ``keep_days`` of the newest run, and merge small shards."""
     tombstones = Tombstones.read(store)
-    # Parts first: a run records its items before it commits them, so any shard seen here has its record.
+    # Shards first: a run records its items before it commits them, so any shard seen here has its record.
     contents, sizes = store.contents(), store.sizes()
     wanted, old_records = items_in_use(store, keep_days)
     by_recipe = defaultdict(list)

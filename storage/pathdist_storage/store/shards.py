@@ -1,11 +1,11 @@
-"""A shard: the results of a batch of items, as one zipped Zarr group that xarray opens."""
+"""A shard: the results of a batch of work items, as one zipped Zarr group that xarray opens."""
 
 import dataclasses
 import io
 import json
 import math
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import IO, Any, NamedTuple
 
 import numcodecs
@@ -14,13 +14,13 @@ import zarr
 from numpy.typing import NDArray
 
 from pathdist_storage.encoding.arrays import write_array
-from pathdist_storage.encoding.schema import Record, Schema, Variable
+from pathdist_storage.encoding.schema import Schema, Variable
 
 MAX_SHARD_BYTES = 32 * 2**20
 
 
 class Entry(NamedTuple):
-    """A item's line in its shard's index, with the digests of the files and items that it was made from."""
+    """A work item's line in its shard, with the digests of the files and items that it was made from."""
 
     item: str
     status: str
@@ -37,7 +37,7 @@ def packed_bytes(packed: Packed) -> int:
 
 
 def build_shard(schema: Schema, items: Sequence[Packed]) -> bytes:
-    """Join each variable's values, flattened, item after item. A item without a result has no arrays."""
+    """Join each variable's values, flattened, item after item. A work item without a result has no arrays."""
     files: dict[str, Any] = {}
     group = zarr.create_group(
         files,
@@ -85,8 +85,8 @@ class Shard:
         self.nbytes = len(data) + sum(sizes)
         self._arrays: dict[str, dict[str, NDArray[Any]]] = {}
 
-    def record(self, item: str, names: Iterable[str] = ()) -> Record:
-        return {name: self.schema[name].unpack(self._by_item(name)[item]) for name in names or self.schema}
+    def value(self, item: str, name: str) -> Any:
+        return self.schema[name].unpack(self._by_item(name)[item])
 
     def packed(self, entry: Entry) -> Packed:
         names = self.schema if entry.status == "ok" else ()

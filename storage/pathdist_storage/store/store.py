@@ -15,6 +15,7 @@ from pathdist.errors import DamagedError, RefusedError, RunFailedError
 from pathdist_storage.encoding.digests import checksum
 from pathdist_storage.encoding.schema import Schema
 from pathdist_storage.sources import locations
+from pathdist_storage.sources.writing import make_folder, write_atomically
 from pathdist_storage.store.shards import Entry, Packed, build_shard, read_entries
 
 VERSION = 1
@@ -45,7 +46,7 @@ class Store:
         store = cls(locations.locate(path))
         if create and not locations.is_remote(store.location):
             with store._errors("create"):
-                Path(store.location).mkdir(parents=True, exist_ok=True)
+                make_folder(Path(store.location))
         elif not create and not locations.is_folder(store.location):
             raise RefusedError(f"{path}: there is no store here")
         with store._errors("read"):
@@ -81,7 +82,10 @@ class Store:
 
     def put(self, key: str, data: bytes) -> None:
         with self._errors("write to"):
-            self._objects.put(key, data, use_multipart=False)
+            if locations.is_remote(self.location):
+                self._objects.put(key, data, use_multipart=False)
+            else:
+                write_atomically(Path(self.location, key), data)
 
     def get(self, key: str) -> bytes:
         with self._errors("read"):

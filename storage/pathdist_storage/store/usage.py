@@ -1,4 +1,4 @@
-"""Which items each run used: what `prune` keeps."""
+"""Which work items each run used: what `prune` keeps."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,19 +10,18 @@ from pathdist_storage.store.store import USAGE, Store
 class Usage:
     """One run's record. It is named by its content, so an identical run only refreshes its date."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self) -> None:
         self.used: dict[str, set[str]] = defaultdict(set)
         self.key = ""
 
     def add(self, folder: str, items: Iterable[str]) -> None:
         self.used[folder].update(items)
 
-    def save(self) -> None:
+    def save(self, store: Store) -> None:
         lines = [" ".join([folder, *sorted(items)]) for folder, items in sorted(self.used.items())]
-        earlier, self.key = self.key, self._store.publish(USAGE, "\n".join(lines).encode(), ".txt")
+        earlier, self.key = self.key, store.publish(USAGE, "\n".join(lines).encode(), ".txt")
         if earlier not in ("", self.key):
-            self._store.delete(earlier)
+            store.delete(earlier)
 
 
 def items_in_use(store: Store, keep_days: float) -> tuple[set[str], list[str]]:

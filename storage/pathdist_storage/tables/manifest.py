@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -69,6 +70,9 @@ class Manifest:
     table: Table
     layout: Layout
     is_table: bool = False
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """The user's names for our columns, which hold for the run's other tables too."""
+    listed_at: float = 0.0
 
     @property
     def carried(self) -> list[str]:
@@ -105,10 +109,10 @@ def read_input(
     ``required`` columns must be filled in every row, and call for a manifest. ``columns`` maps the file's
     column names to ours. Folders in ``exclude`` are not searched. A ``store`` spares a folder's headers.
     """
-    location = locations.locate(path)
+    location, listed_at, columns = locations.locate(path), time.time(), columns or {}
     is_folder = locations.is_folder(location)
     if location.lower().endswith(SUFFIXES) and not is_folder:
-        return _read_manifest(path, layout, required, columns)
+        return _read_manifest(path, layout, required, columns, listed_at)
     if required:
         raise RefusedError(f"{path}: this needs a manifest (CSV, TSV or Excel) with {', '.join(required)}")
     if is_folder:
@@ -124,11 +128,11 @@ def read_input(
             raise RefusedError(f"{path}: cannot be read: {error.strerror or 'no such object'}") from None
         folder, _, name = location.rpartition("/")
         cases = layout.cases_in(folder, [name]) or [Case(name, layout.files_of(location))]
-    return Manifest(location, cases, Table(Path(path), (), []), layout)
+    return Manifest(location, cases, Table(Path(path), (), []), layout, renamed=columns, listed_at=listed_at)
 
 
 def _read_manifest(
-    path: StrPath, layout: Layout, required: Sequence[str], columns: Mapping[str, str] | None
+    path: StrPath, layout: Layout, required: Sequence[str], columns: Mapping[str, str], listed_at: float
 ) -> Manifest:
     if locations.is_remote(os.fspath(path)):
         raise RefusedError(f"{path}: a manifest must be a local file; its images may be s3:// URLs")
@@ -137,7 +141,7 @@ def _read_manifest(
     )
     if not table.rows:
         raise RefusedError(f"{path}: there is no row below the header")
-    manifest = Manifest(locations.locate(path), [], table, layout, is_table=True)
+    manifest = Manifest(locations.locate(path), [], table, layout, True, columns, listed_at)
     first_row: dict[tuple[str, str], int] = {}
     for row in table.rows:
         for column in ("image", *required):

@@ -184,7 +184,7 @@ def test_applying_a_model_imports_no_scikit_learn(trained):
     code = f"""
 import sys
 from pathdist_jobs.biopsy import annotate
-from pathdist_storage.models import Model
+from pathdist_storage.models.model import Model
 predictor = Model({str(trained[0] / "model")!r}).fitted["predictor"]
 predictor.located([[[0.0] * predictor.features]])
 sys.exit("sklearn" in sys.modules)

@@ -12,11 +12,12 @@ from pathdist.mammo import Marks, Spots, sensitivity_at, sweep_clusters
 from pathdist.mammo.marks import pixels_to_mm
 from pathdist.simulate import simulate_mammogram
 from pathdist_jobs import mammo
-from pathdist_jobs.forgetting import forget
 from pathdist_jobs.mammo.demo import QUICK, write_cohort
-from pathdist_jobs.mammo.findings import answer_for
-from pathdist_jobs.mammo.stages import clustered
-from pathdist_jobs.run import Run
+from pathdist_jobs.mammo.outputs import answer_for
+from pathdist_jobs.mammo.stages.detection import clustered
+from pathdist_jobs.mammo.stages.reading import Geometry
+from pathdist_jobs.runtime.cluster import Cluster
+from pathdist_jobs.workflow.forgetting import forget
 from pathdist_storage.encoding import codec
 from pathdist_storage.models.model import Model
 from pathdist_storage.tables.table import csv_bytes
@@ -177,10 +178,11 @@ def test_a_near_miss_is_shown_and_a_crowd_of_clusters_is_flagged():
     xy_mm = (np.arange(20)[:, None, None] * [10, 0] + [[0, 0], [1, 0], [0, 1]]).reshape(-1, 2)
     spots = Spots.ranked(xy_mm, -np.arange(20).repeat(3))
     near, far, crowded = (
-        answer_for(None, None, clustered(spots, threshold, 4) | {"doubt": ""}, threshold)
+        answer_for(None, None, clustered(Geometry(warning=""), spots, threshold, 4), threshold)
         for threshold in (0.3, 2, -30)
     )
-    assert near.details == ["just under the threshold: 3 calcifications, score 0.00"] and near.doubt > 0.5
+    assert near.details == ["just under the threshold: 3 calcifications, score 0.00"]
+    assert near.uncertainty > 0.5
     assert not (near.found or near.flag or far.details) and crowded.flag.startswith("20 clusters")
 
 
@@ -244,7 +246,7 @@ def test_the_papers_svm_is_updated_and_scanned_in_bands(folder, options, monkeyp
     tall = simulate_mammogram(2, size_mm=(35, 120), rng=7)[0].pixels.astype(np.uint16)
     (folder / "one.dcm").write_bytes(dicom(tall, **MG, PixelSpacing=[0.1, 0.1]))
     whole = mammo.annotate(folder / "one.dcm", folder / "paper", **options)
-    monkeypatch.setattr(Run, "threads", 3)
+    monkeypatch.setattr(Cluster, "threads", 3)
     banded = mammo.annotate(folder / "one.dcm", folder / "paper", **options)
     assert banded.attrs["summary"]["stages"]["mammo-scans"]["computed"] == 3 and whole["clusters"] >= 2
     xr.testing.assert_equal(banded, whole)

@@ -12,7 +12,7 @@ from pathdist.errors import RefusedError, RunFailedError
 from pathdist.simulate import CT_ORGANS, simulate_ct
 from pathdist_jobs import organs
 from pathdist_jobs.organs.demo import QUICK, write_cohort
-from pathdist_jobs.organs.stages import Input
+from pathdist_jobs.organs.stages.segmentation import Input
 from pathdist_jobs.report.page import embedded_data
 from pathdist_storage.encoding.digests import digest_of, fingerprint
 from pathdist_storage.models.model import Model

@@ -1,0 +1,72 @@
+"""`biopsy check`."""
+
+import math
+from pathlib import Path
+
+from pathdist.errors import CaseError
+from pathdist_jobs.biopsy.inputs import LAYOUT, may_be_slide, read_scales
+from pathdist_jobs.biopsy.stages.slides import NO_MPP
+from pathdist_jobs.biopsy.terms import has_terms, read_terms
+from pathdist_jobs.runtime.executor import Executor
+from pathdist_jobs.runtime.options import StrPath
+from pathdist_jobs.workflow.answers import Dataset
+from pathdist_jobs.workflow.checking import check_headers
+from pathdist_jobs.workflow.inputs import read_manifest
+from pathdist_jobs.workflow.job import job
+from pathdist_jobs.workflow.record import RunRecord
+from pathdist_storage.readers import pictures, slides
+from pathdist_storage.sources.locations import is_remote, open_file
+from pathdist_storage.tables.manifest import Case
+
+
+@job
+def check(
+    executor: Executor,
+    record: RunRecord,
+    input: StrPath,
+    out: StrPath | None = None,
+    *,
+    vocabulary: StrPath | None = None,
+) -> Dataset:
+    """List what a run would refuse, and why, reading only the manifest and the images' headers.
+
+    Parameters
+    ----------
+    input : path or s3:// URL
+        A manifest, a folder, an image or a slide.
+    $out
+    vocabulary : path, optional
+        A table of terms and their spellings. By default, the 15 skin terms, or any that ``labels`` names.
+    $options
+
+    Returns
+    -------
+    xarray.Dataset
+        ``status`` and ``reason``, each (image,).
+
+    Examples
+    --------
+    With the files that ``pathdist demo`` writes:
+
+    >>> from pathdist_jobs import biopsy
+    >>> set(biopsy.check("pathdist-demo/biopsy/train.csv")["status"].values)
+    {'ok'}
+    """
+
+    def inspect(case: Case) -> None:
+        location = case.files[0]
+        if may_be_slide(case) and is_remote(location):
+            record.note("Slides and TIFFs on S3 were only found, not opened: that would download them whole.")
+        elif may_be_slide(case) and slides.is_slide(Path(location)):
+            with slides.open_slide(Path(location)) as slide:
+                if math.isnan(slide.mpp[0]) and case.key not in scales:
+                    raise CaseError(NO_MPP)
+        else:
+            with open_file(location) as file:
+                pictures.inspect_image(file)
+
+    manifest = read_manifest(executor, record, input, LAYOUT)
+    scales = read_scales(manifest)
+    if has_terms(manifest):
+        read_terms(record, manifest, vocabulary)
+    return check_headers(executor, record, manifest, inspect)

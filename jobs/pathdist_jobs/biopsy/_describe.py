@@ -1,0 +1,121 @@
+"""From cases to stored regions and features, for images and slides alike."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pathdist.biopsy.settings import FIELDS_PER_BATCH, BiopsySettings
+from pathdist_jobs.biopsy.cases import Described
+from pathdist_jobs.biopsy.inputs import may_be_slide
+from pathdist_jobs.biopsy.stages.features import (
+    CutFields,
+    Features,
+    Fields,
+    describe_fields,
+    describe_slide_fields,
+    encode_fields,
+)
+from pathdist_jobs.biopsy.stages.prediction import Piece
+from pathdist_jobs.biopsy.stages.slides import Survey, SurveyedSlide, choose_fields, survey_slide
+from pathdist_jobs.runtime.executor import Executor
+from pathdist_storage.models.encoders import Encoder
+from pathdist_storage.store.handles import Result, load_any
+from pathdist_storage.tables.manifest import Case
+
+SAME_SCALE_WITHIN = 0.02
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What a model's fields look like: their microns per pixel, if known, and their (height, width)."""
+
+    mpp: float | None
+    shape: tuple[int, int]
+
+
+def describe_cases(
+    executor: Executor,
+    cases: Sequence[Case],
+    stated: dict[str, float],
+    settings: BiopsySettings,
+    encoders: Sequence[Encoder],
+    scale: Scale | None = None,
+) -> tuple[list[Described], Scale]:
+    """Cut and measure each case at a model's ``scale``. ``stated`` holds the manifest's microns per pixel.
+
+    Without a scale these are training cases: they set it, and of a slide only its sample is read.
+    """
+    surveys = _surveys(executor, cases)
+    images = [row for row in range(len(cases)) if row not in surveys]
+    mpps = [stated[cases[row].key] for row in images if cases[row].key in stated]
+    mpp = scale.mpp if scale else statistics.median_low(mpps) if mpps else None
+    rows, fields = (
+        list(images),
+        [Fields(cases[row].source, _zoom(stated.get(cases[row].key), mpp)) for row in images],
+    )
+    common: dict[str, Any] = {"regions": settings.regions, "features": settings.features}
+    results = executor.map(describe_fields, fields, **common)
+    most_fields = None if scale else settings.slides.bag_fields
+    scale = scale or Scale(mpp, _usual_shape(fields, results, settings))
+    described = dict(zip(images, map(Described, results), strict=True))
+
+    slide_mpp = scale.mpp or settings.slides.mpp
+    if any(survey.ok for survey in surveys.values()):
+        scale = Scale(slide_mpp, scale.shape)
+    slides = [SurveyedSlide(survey, stated.get(cases[row].key)) for row, survey in surveys.items()]
+    plans = executor.map(choose_fields, slides, mpp=slide_mpp, shape=scale.shape)
+    for row, plan, chosen in zip(surveys, plans, load_any(plans), strict=True):
+        described[row] = Described(plan, slide=surveys[row])
+        if chosen:
+            boxes, shape = (
+                tuple(map(tuple, chosen.field_box[:most_fields].tolist())),
+                tuple(chosen.shape.tolist()),
+            )
+            for first in range(0, len(boxes), FIELDS_PER_BATCH):
+                rows.append(row)
+                fields.append(
+                    Fields(cases[row].source, boxes=boxes[first : first + FIELDS_PER_BATCH], shape=shape)
+                )
+    results += executor.map(describe_slide_fields, fields[len(images) :], **common)
+
+    options = settings.encoders.model_dump(exclude={"names"})
+    encoded = [
+        executor.map(encode_fields, map(CutFields, fields, results), encoder=each, **options)
+        for each in encoders
+    ]
+    pieces: list[list[Piece]] = [[] for _ in cases]
+    for row, *piece in zip(rows, results, *encoded, strict=True):
+        pieces[row].append(Piece(piece))
+    return [_with_pieces(described[row], own) for row, own in enumerate(pieces)], scale
+
+
+def _with_pieces(case: Described, pieces: list[Piece]) -> Described:
+    """Batches of glass are passed over, but one that failed fails its slide: the lesion may lie there."""
+    pieces = [piece for piece in pieces if piece.features.status != "skipped"] or pieces
+    return replace(case, pieces=pieces).after(result for piece in pieces for result in piece)
+
+
+def _surveys(executor: Executor, cases: Sequence[Case]) -> dict[int, Result[Survey]]:
+    """Return the survey of each case that is a slide, or that failed as one, by its row."""
+    rows = [row for row, case in enumerate(cases) if may_be_slide(case)]
+    results = executor.map(survey_slide, [cases[row].source for row in rows])
+    triples = zip(rows, results, load_any(results, "size"), strict=True)
+    return {row: result for row, result, survey in triples if not survey or survey.size.any()}
+
+
+def _zoom(mpp: float | None, model_mpp: float | None) -> float:
+    ratio = mpp / model_mpp if mpp and model_mpp else 1.0
+    return 1.0 if abs(ratio - 1) <= SAME_SCALE_WITHIN else round(ratio, 3)
+
+
+def _usual_shape(
+    fields: Sequence[Fields], results: Sequence[Result[Features]], settings: BiopsySettings
+) -> tuple[int, int]:
+    pairs = zip(fields, load_any(results, "field_box"), strict=True)
+    sizes = [tuple(np.ceil(cut.field_box[0, 2:] * each.zoom).tolist()) for each, cut in pairs if cut]
+    side = settings.slides.field_pixels
+    width, height = statistics.median_low(sizes or [(side, side)])
+    return int(height), int(width)

@@ -1,0 +1,99 @@
+"""`biopsy evaluate`."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pathdist.biopsy.settings import BiopsySettings
+from pathdist_jobs.biopsy._evaluate.held_out import apply_models, cross_validate
+from pathdist_jobs.biopsy._evaluate.placement import read_mask_values
+from pathdist_jobs.biopsy._evaluate.scores import score
+from pathdist_jobs.biopsy.inputs import LAYOUT, biopsy_settings, read_scales
+from pathdist_jobs.biopsy.terms import read_terms
+from pathdist_jobs.runtime.executor import Executor
+from pathdist_jobs.runtime.options import StrPath
+from pathdist_jobs.workflow.answers import Dataset
+from pathdist_jobs.workflow.evaluating import models_to_score
+from pathdist_jobs.workflow.inputs import read_manifest, resolve_inputs
+from pathdist_jobs.workflow.job import job
+from pathdist_jobs.workflow.publishing import publish
+from pathdist_jobs.workflow.record import RunRecord
+from pathdist_jobs.workflow.settings import several
+
+
+@job
+def evaluate(
+    executor: Executor,
+    record: RunRecord,
+    manifest: StrPath,
+    out: StrPath | None = None,
+    *,
+    model: StrPath | Sequence[StrPath] | None = None,
+    method: str | Sequence[str] | None = None,
+    regions: str | Sequence[str] | None = None,
+    encoder: StrPath | Sequence[StrPath] | None = None,
+    classes: StrPath | None = None,
+    vocabulary: StrPath | None = None,
+    preset: str = "default",
+    config: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+) -> Dataset:
+    """Score methods on the same patient-wise splits, or else saved models on patients new to them.
+
+    Parameters
+    ----------
+    manifest : path
+        A table with the columns ``image``, ``patient``, and ``labels`` or ``report``.
+    $out
+    model : path or list of paths, optional
+        Models to score, in place of training any.
+    method : {"s-mimlgp", "gp-miml", "citation-knn", "mimlsvm", "bof-svm"} or list of those, optional
+        By default, the preset's.
+    regions : {"ncut", "grid", "grid-sift", "kmeans"} or list of those, optional
+        Each method is tried with each of these.
+    encoder : str, path or list of those, optional
+        Pretrained encoders, by hub name or folder, whose features are added to the regions'.
+    classes : path, optional
+        A table of the term of each value in the manifest's masks, to score where terms are placed.
+    vocabulary : path, optional
+        A table of terms and their spellings. By default, the 15 skin terms, or any that ``labels`` names.
+    $settings
+    $options
+
+    Returns
+    -------
+    xarray.Dataset
+        ``macro`` (learner, metric, bound) and ``per_term`` (learner, term, metric, bound), each a value with
+        its 95% interval, and the held-out ``probability`` (learner, image, term).
+
+    Examples
+    --------
+    With the files that ``pathdist demo`` writes:
+
+    >>> from pathdist_jobs import biopsy
+    >>> scores = biopsy.evaluate("pathdist-demo/biopsy/archive.csv", model="pathdist-demo/biopsy/skin.model")
+    >>> scores["macro"].sel(metric="auc", bound="value")[0].item() > 0.5
+    True
+    """
+    methods, makers = several(method) or [None], several(regions) or [None]
+    variants: dict[tuple[str, Any], BiopsySettings] = {}
+    for name, maker in itertools.product(methods, makers):
+        chosen = biopsy_settings(preset, config, settings, name, maker, encoder)
+        # A bag of features has no use for regions, so once is enough.
+        if chosen.method != "bof-svm" or maker == makers[0]:
+            variants[chosen.method, maker if len(makers) > 1 else ""] = chosen
+    models = [record.open_model(path) for path in models_to_score(model, method, regions)]
+    listed = read_manifest(executor, record, manifest, LAYOUT, "patient")
+    stated = read_scales(listed)
+    known = read_terms(record, listed, vocabulary or (models[0].fitted["vocabulary"] if models else None))
+    values = read_mask_values(record, listed, classes, known.terms)
+    inputs = resolve_inputs(executor, record, listed, masks=bool(values))
+
+    if models:
+        comparison = apply_models(executor, record, models, encoder, inputs, known, stated, values)
+    else:
+        comparison = cross_validate(executor, record, variants, inputs.cases, known, stated, values, seed)
+    chosen = next(iter(variants.values()))
+    answers, outputs = score(executor, inputs.cases, comparison, chosen.evaluation.replicates, seed)
+    return publish(executor, record, inputs, answers, outputs, chosen, seed)

@@ -1,0 +1,1 @@
+"""Everything of this task that runs on a worker."""

@@ -1,0 +1,96 @@
+"""Predicting for held-out images, reading masks, and scoring under the bootstrap."""
+
+import time
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from pathdist import evaluation
+from pathdist.biopsy.pixels import resample_labels
+from pathdist.biopsy.settings import PREDICTION_VERSION
+from pathdist.errors import CaseError
+from pathdist_jobs.biopsy.stages.features import Features
+from pathdist_jobs.biopsy.stages.training import FittedEstimator, SharedBags, Timed
+from pathdist_jobs.runtime.stage import stage
+from pathdist_storage.encoding.schema import Array, Record, stored
+from pathdist_storage.readers import pictures
+from pathdist_storage.sources.source import Source
+from pathdist_storage.store.handles import Result, Shared
+
+REPLICATES_AT_ONCE = 128
+
+
+class Split(NamedTuple):
+    estimator: Result[FittedEstimator]
+    test_rows: Array
+
+
+class SplitPredictions(Timed):
+    probability: Array = stored("image term", "float32", "probabilities for a split's test images")
+    region_probability: Array = stored("region term", "float32", "for their regions, if there are masks")
+
+
+@stage("biopsy-held-out", PREDICTION_VERSION)
+def predict_held_out(split: Split, *, cohort: SharedBags, locate: bool) -> SplitPredictions:
+    predictor, tested = split.estimator.load("predictor").predictor, cohort.load().bags.take(split.test_rows)
+    bags, started = tested.split(tested.instances), time.thread_time()
+    probability, located = predictor.located(bags) if locate else (predictor.probabilities(bags), [])
+    regions, seconds = np.concatenate([probability[:0], *located]), time.thread_time() - started
+    return SplitPredictions(probability=probability, region_probability=regions, seconds=seconds)
+
+
+class MaskedImage(NamedTuple):
+    mask: Source
+    features: Result[Features]
+
+
+class MaskCounts(Record):
+    pixels: Array = stored("region class", "int64", "how much of each class is in the region", "pixels")
+
+
+@stage("biopsy-masks", (1, pictures.VERSION), batch=256, limit_s=120)
+def count_mask(image: MaskedImage, *, values: tuple[int, ...]) -> MaskCounts:
+    from pathdist_storage.readers import scans
+
+    cut = image.features.load("field_box", "label_map")
+    try:
+        mask = scans.picture_labels(image.mask.read())
+    except CaseError as error:
+        raise CaseError(f"mask: {error}") from None
+    width, height = cut.field_box[0, 2:]
+    if mask.shape != (height, width):
+        raise CaseError(
+            f"mask: it is {mask.shape[1]} x {mask.shape[0]} pixels, but its image {width} x {height}"
+        )
+    regions = resample_labels(cut.label_map[0], mask.shape)
+    counts = [np.bincount(regions[mask == value], minlength=cut.label_map.max() + 1) for value in values]
+    return MaskCounts(pixels=np.column_stack(counts))
+
+
+class Scored(TypedDict):
+    """(..., rows, terms) probabilities, their (rows, terms) truth, and each row's patient."""
+
+    probability: Array
+    truth: Array
+    groups: Array
+
+
+class Replicates(Record):
+    scores: Array = stored("replicate term metric", "float32", "replicate 0 is the data as they are")
+    calibration: Array = stored("replicate bin sum", "float32", "weight, predicted and true positives")
+
+
+@stage("biopsy-scores", 1, batch=4)
+def score_round(index: tuple[int, ...], *, scored: Shared[Scored], replicates: int, seed: int) -> Replicates:
+    """Score one round of one method. Every round draws the same patients, so differences are paired."""
+    data = scored.load()
+    probability, truth = data["probability"][index], data["truth"]
+    patients, patient_of_row = np.unique(data["groups"], return_inverse=True)
+    drawn = evaluation.bootstrap_weights(patients, replicates, rng=np.random.default_rng(seed))
+    draws = np.vstack([np.ones_like(drawn[:1]), drawn])
+    scores, calibration = [], []
+    for first in range(0, len(draws), REPLICATES_AT_ONCE):
+        weights = draws[first : first + REPLICATES_AT_ONCE, patient_of_row]
+        scores.append(evaluation.score_terms(truth, probability, weights))
+        calibration.append(evaluation.multilabel.calibration_sums(truth, probability, weights))
+    return Replicates(scores=np.concatenate(scores), calibration=np.concatenate(calibration))

@@ -1,0 +1,109 @@
+"""Which terms each image has, from a ``labels`` or ``report`` column."""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pathdist.errors import RefusedError
+from pathdist.reports import SKIN_VOCABULARY, Finding, Vocabulary, find_terms
+from pathdist.reports.vocabulary import parse_labels, spelling_key
+from pathdist_jobs.runtime.options import StrPath
+from pathdist_jobs.workflow.record import RunRecord
+from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.store.handles import Result
+from pathdist_storage.tables.manifest import Case, Manifest
+from pathdist_storage.tables.vocabulary import read_vocabulary
+
+STATUSES = {"present": 1.0, "negated": 0.0, "uncertain": np.nan}
+NO_REPORT: Result = Result("", "skipped", "the report is empty, so its terms are unknown")
+TRUTH = {"truth": Variable(("image", "term"), "float32", "1 present, 0 absent, NaN uncertain or unknown")}
+
+
+@dataclass(frozen=True)
+class KnownTerms:
+    """``findings`` lacks a case whose terms are unknown. ``vocabulary`` is None for free labels."""
+
+    terms: tuple[str, ...]
+    findings: dict[str, list[Finding]]
+    vocabulary: Vocabulary | None
+
+    def targets(self, cases: Sequence[Case], terms: Sequence[str]) -> NDArray[np.float64]:
+        """Return (cases, terms): 1, 0, or NaN where uncertain, unknown or outside the vocabulary."""
+        wanted = {spelling_key(term): column for column, term in enumerate(terms)}
+        columns = {term: wanted[spelling_key(term)] for term in self.terms if spelling_key(term) in wanted}
+        unnamed = np.full(len(terms), np.nan if self.vocabulary else 0.0)
+        unnamed[list(columns.values())] = 0
+        targets = np.full((len(cases), len(terms)), np.nan)
+        for row, case in enumerate(cases):
+            if case.key in self.findings:
+                targets[row] = unnamed
+                for finding in self.findings[case.key]:
+                    if finding.term in columns:
+                        targets[row, columns[finding.term]] = STATUSES[finding.status]
+        return targets
+
+
+def has_terms(manifest: Manifest) -> bool:
+    return not {"labels", "report"}.isdisjoint(manifest.table.columns)
+
+
+def read_terms(
+    record: RunRecord,
+    manifest: Manifest,
+    vocabulary: StrPath | Vocabulary | None,
+    *,
+    from_reports: bool = False,
+) -> KnownTerms:
+    """Read the manifest's ``labels``, or else its reports, noting faulty rows in its table."""
+    if not has_terms(manifest):
+        raise RefusedError(
+            f"{manifest.table.path}: there is no column 'labels' or 'report' to take terms from"
+        )
+    if not (vocabulary is None or isinstance(vocabulary, Vocabulary)):
+        vocabulary = read_vocabulary(vocabulary, manifest.renamed)
+    columns = manifest.table.columns
+    if "report" in columns and (from_reports or "labels" not in columns):
+        return _from_reports(record, manifest, vocabulary or SKIN_VOCABULARY)
+    return _from_labels(manifest, vocabulary)
+
+
+def _from_labels(manifest: Manifest, vocabulary: Vocabulary | None) -> KnownTerms:
+    named: dict[str, list[str]] = {}
+    for case in manifest.cases:
+        try:
+            named[case.key] = parse_labels(case.row["labels"], vocabulary)
+        except RefusedError as error:
+            manifest.table.problem(case.row, f"labels: {error}")
+        if case.row["report"] and not case.row["labels"]:
+            fix = "fill it in, or remove the labels column to learn from the reports"
+            manifest.table.problem(case.row, f"labels is empty beside a filled report; {fix}")
+    # Where rows spell a label differently, the commonest way wins, whatever their order.
+    counts = Counter(label for labels in named.values() for label in labels)
+    spelt = {spelling_key(label): label for label in sorted(counts, key=lambda label: (counts[label], label))}
+    finding = {label: Finding(spelt[spelling_key(label)], "present", "labels column") for label in counts}
+    terms = vocabulary.terms if vocabulary else tuple(spelt[key] for key in sorted(spelt))
+    return KnownTerms(
+        terms, {key: [finding[label] for label in labels] for key, labels in named.items()}, vocabulary
+    )
+
+
+def _from_reports(record: RunRecord, manifest: Manifest, vocabulary: Vocabulary) -> KnownTerms:
+    reports = defaultdict(set)
+    for case in manifest.cases:
+        if case.patient and case.row["report"]:
+            reports[case.patient].add(case.row["report"])
+    find = functools.cache(lambda report: find_terms(report, vocabulary))
+    findings, inherited = {}, 0
+    for case in manifest.cases:
+        if case.row["report"]:
+            findings[case.key] = find(case.row["report"])
+        elif len(reports[case.patient]) == 1:
+            findings[case.key] = find(*reports[case.patient])
+            inherited += 1
+    if inherited:
+        record.note(f"{inherited:,} images with an empty report cell take their patient's only report.")
+    return KnownTerms(vocabulary.terms, findings, vocabulary)

@@ -1,0 +1,106 @@
+"""`mammo annotate`."""
+
+from collections.abc import Sequence
+
+from pathdist.errors import RefusedError
+from pathdist.mammo.settings import EXTRACT_VERSION, MammoSettings
+from pathdist_jobs.mammo.inputs import LAYOUT, resolve_images
+from pathdist_jobs.mammo.outputs import answer_for, outputs_for
+from pathdist_jobs.mammo.report import found_section, painter
+from pathdist_jobs.mammo.stages.detection import Band, Detections, detect, measure_image, scan_band
+from pathdist_jobs.mammo.stages.export import DetectedImage, write_sr
+from pathdist_jobs.mammo.stages.reading import Input
+from pathdist_jobs.runtime.executor import Executor
+from pathdist_jobs.runtime.options import StrPath
+from pathdist_jobs.workflow.answers import Dataset
+from pathdist_jobs.workflow.exporting import export_files, is_wanted
+from pathdist_jobs.workflow.inputs import read_manifest
+from pathdist_jobs.workflow.job import job
+from pathdist_jobs.workflow.publishing import publish
+from pathdist_jobs.workflow.record import RunRecord
+from pathdist_storage.models.model import Model
+from pathdist_storage.store.handles import Result, load_any
+
+MOST_BANDS = 8
+
+
+@job
+def annotate(
+    executor: Executor,
+    record: RunRecord,
+    input: StrPath,
+    model: StrPath,
+    out: StrPath | None = None,
+    *,
+    export: str | Sequence[str] = (),
+) -> Dataset:
+    """Find the calcification clusters in each mammogram.
+
+    Parameters
+    ----------
+    input : path or s3:// URL
+        A manifest, a folder or one image.
+    model : path
+        A model saved by `train` or `update`.
+    $out
+    export : {"dicom-sr"}, optional
+        Also write a structured report for each DICOM image.
+    $options
+
+    Returns
+    -------
+    xarray.Dataset
+        ``clusters``, ``score`` and ``status`` (image,); each cluster's ``cluster_image``, and its
+        ``cluster_x``, ``cluster_y`` and ``cluster_radius`` in pixels; and likewise each ``spot``.
+
+    Examples
+    --------
+    With the files that ``pathdist demo`` writes:
+
+    >>> from pathdist_jobs import mammo
+    >>> model = "pathdist-demo/mammo/calcifications.model"
+    >>> results = mammo.annotate("pathdist-demo/mammo/archive.csv", model)
+    >>> results["clusters"].shape
+    (12,)
+    """
+    exporting, opened = is_wanted(export, "dicom-sr", out), open_detector(record, model)
+    inputs, images = resolve_images(executor, record, read_manifest(executor, record, input, LAYOUT))
+
+    views, detected = apply_model(executor, opened, images)
+
+    found, threshold = load_any(detected), opened.about["threshold"]
+    answers = [answer_for(*each, threshold) for each in zip(inputs.cases, detected, found, strict=True)]
+    outputs = outputs_for(inputs.cases, found, threshold)
+    outputs.sections = [found_section(inputs.cases, found, opened.about)]
+    if out is not None:
+        outputs.pictures = painter(executor, images, views, found, {})
+    if exporting:
+        answered = [DetectedImage(each.case.source, each.result) for each in answers if each.result.ok]
+        reports = executor.map(write_sr, answered, model=opened.digest)
+        outputs.files = export_files(record, answers, reports, ".sr.dcm")
+    return publish(executor, record, inputs, answers, outputs, opened.settings)
+
+
+def open_detector(record: RunRecord, path: StrPath) -> Model:
+    model = record.open_model(path)
+    if model.about["extract_version"] != EXTRACT_VERSION:
+        raise RefusedError(
+            f"{path} was trained on the features of another version of pathdist; train it again"
+        )
+    return model
+
+
+def apply_model(
+    executor: Executor, model: Model, images: Sequence[Input]
+) -> tuple[list[Result], list[Result[Detections]]]:
+    """Return for each image the result that holds its `View`, and its detections."""
+    settings, shared = MammoSettings.checked(model.settings), executor.share_model(model, "detector")
+    read: Sequence[Sequence[Result]]
+    if settings.rows == "dense":
+        # With fewer images than workers, each image is scanned in bands. That changes no score.
+        count = min(max(executor.cluster.threads // len(images), 1), MOST_BANDS)
+        bands = [[Band(image, number, count) for number in range(count)] for image in images]
+        read = executor.map_groups(scan_band, bands, model=shared)
+    else:
+        read = [[result] for result in executor.map(measure_image, images, settings=settings.for_extracts())]
+    return [first for first, *_ in read], executor.map(detect, read, model=shared)

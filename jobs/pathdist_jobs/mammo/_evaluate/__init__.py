@@ -1,0 +1,1 @@
+"""`mammo evaluate`: held-out predictions, their scores, and the report of them."""

@@ -1,0 +1,1 @@
+"""`organs evaluate`: held-out predictions, their scores, and the report of them."""

@@ -1,0 +1,129 @@
+"""The default cluster: one-thread workers on loopback, under a process of their own.
+
+Starting Dask's workers changes a process's environment and configuration, and has them import its main
+script. So the caller's process only connects.
+"""
+
+import asyncio
+import atexit
+import contextlib
+import gc
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+from typing import Any
+
+from pathdist.errors import RunFailedError
+from pathdist_jobs.runtime import process
+
+log = logging.getLogger(__name__)
+
+START_ATTEMPTS = 3
+MEMORY_PER_WORKER = 2 * 2**30
+# Dask's own value has glibc map and fault in every image buffer afresh.
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(128 * 2**20), "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20)}
+LOCAL_CONFIGURATION = {
+    "distributed.scheduler.allowed-failures": 0,
+    "distributed.scheduler.worker-ttl": "10 minutes",
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    # With every core computing, what Dask measures for its dashboard comes out of the workers' time.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.tick.cycle": "10s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.worker.memory.monitor-interval": "500ms",
+    # Tasks return only outcomes, so spilling frees nothing, and a paused worker would never resume.
+    "distributed.worker.memory.target": False,
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.pause": False,
+}
+
+
+def default_workers() -> int:
+    from dask.system import CPU_COUNT
+    from distributed.system import MEMORY_LIMIT
+
+    return max(1, min(CPU_COUNT, MEMORY_LIMIT // MEMORY_PER_WORKER))
+
+
+class LocalWorkers(contextlib.ExitStack):
+    """Starts the process that keeps up to ``most`` workers. It ends when its input does, however we end."""
+
+    def __init__(self, most: int | None) -> None:
+        super().__init__()
+        scratch = tempfile.TemporaryDirectory(prefix="pathdist-", ignore_cleanup_errors=True)
+        # Dask logs tracebacks about events that we handle and explain.
+        level = logging.WARNING if log.isEnabledFor(logging.DEBUG) else logging.CRITICAL
+        self._keeper: Any = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, self.enter_context(scratch), str(most or 0), str(level)],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=ALLOCATOR | process.child_environment(),
+            process_group=0,  # Ctrl-C reaches the driver alone
+        )
+        self.callback(self._keeper.communicate, b"0\n")
+
+    def ask_for(self, workers: int) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._keeper.stdin.write(f"{workers}\n".encode())
+
+    def wait(self) -> str:
+        """Return the scheduler's address, once the workers that were last asked for are running."""
+        answer = self._keeper.stdout.readline().decode().strip()
+        if not answer.startswith("tcp://"):
+            raise RunFailedError(answer or "the local cluster has gone; run the same command again")
+        return answer
+
+
+async def _keep(scratch: str, most: int, log_level: int) -> None:
+    """Answer each number on standard input, until 0, when that many workers run."""
+    import dask.config
+    from distributed import LocalCluster
+    from distributed.system import MEMORY_LIMIT
+
+    atexit.register(gc.freeze)
+    answers, most = os.dup(1), most or default_workers()
+    os.dup2(2, 1)  # what a worker prints must not pass for an answer
+    dask.config.set(LOCAL_CONFIGURATION)
+    async with LocalCluster(
+        n_workers=0,
+        threads_per_worker=1,
+        memory_limit=MEMORY_LIMIT // most,
+        host="127.0.0.1",
+        protocol="tcp",
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=log_level,
+        local_directory=scratch,
+        preload=[process.__name__],
+        asynchronous=True,
+    ) as cluster:
+        while wanted := int(await asyncio.to_thread(sys.stdin.readline) or 0):
+            answer = await _scaled(cluster, max(min(wanted, most), len(cluster.worker_spec)))
+            with contextlib.suppress(BrokenPipeError):
+                os.write(answers, f"{answer}\n".encode())
+        await asyncio.gather(*(nanny.close(timeout=1) for nanny in cluster.workers.values()))
+
+
+async def _scaled(cluster: Any, workers: int) -> str:
+    """A nanny restarts its worker, but gives up for good if that dies while starting; this replaces it."""
+    for _ in range(START_ATTEMPTS):
+        for name in [name for name, nanny in cluster.workers.items() if nanny.status.name != "running"]:
+            await cluster.workers.pop(name).close(timeout=1)
+        cluster.scale(workers)
+        try:
+            await cluster
+            return cluster.scheduler_address
+        except Exception as error:
+            cause = error.__cause__ or error
+    return f"a worker cannot start: {cause!r}"
+
+
+if __name__ == "__main__":
+    asyncio.run(_keep(sys.argv[1], *map(int, sys.argv[2:])))
