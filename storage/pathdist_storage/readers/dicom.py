@@ -5,9 +5,7 @@ permissively licensed plug-ins refuse, and is about twice as fast on JPEG 2000 a
 """
 
 import io
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any, BinaryIO
 
 import imagecodecs
@@ -19,6 +17,7 @@ from pydicom.pixels import apply_modality_lut, get_decoder, pixel_array
 from pydicom.pixels.decoders.base import DecodeRunner
 
 from pathdist.errors import CaseError
+from pathdist_storage.readers.quiet import decoding
 
 _PLUGIN = "pathdist"
 _CODECS = {
@@ -36,23 +35,9 @@ def is_dicom(data: bytes) -> bool:
     return data[128:132] == b"DICM" or (data[:2] in _BARE_STARTS and data[3:4] == b"\x00")
 
 
-@contextmanager
-def parsing() -> Iterator[None]:
-    """Wrap the use of a dataset, which pydicom parses lazily: any failure becomes a ``CaseError``.
-
-    pydicom's warnings and messages quote tag values, which must not reach a log, so both are dropped.
-    """
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            yield
-        except (CaseError, MemoryError):
-            raise
-        except Exception as error:
-            if isinstance(error, OSError) and error.errno:  # the disk failed, not the file
-                raise
-            raise CaseError(
-                f"unreadable: the DICOM file is damaged or partial ({type(error).__name__}); export it again"
-            ) from None
+def parsing() -> AbstractContextManager[None]:
+    """Wrap the use of a dataset, which pydicom parses lazily: any failure becomes a ``CaseError``."""
+    return decoding("the DICOM file")
 
 
 def read_dataset(data: bytes | BinaryIO, *, header_only: bool = False) -> Dataset:

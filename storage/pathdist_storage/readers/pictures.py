@@ -1,7 +1,6 @@
 """Pictures as they come (any depth, colour mode or EXIF orientation) to 8-bit RGB, as a viewer shows them."""
 
 import io
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from pathdist.errors import CaseError, SkippedCase
+from pathdist_storage.readers.quiet import decoding
 
 VERSION = 1
 SUFFIXES = (
@@ -125,20 +125,16 @@ def _opened(file: BinaryIO) -> Iterator[tuple[Image.Image, ImageInfo]]:
     if not file.read(1):
         raise CaseError(f"unreadable: the file is empty; {_COPY_AGAIN}")
     file.seek(0)
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as image:
+    with decoding("the file", quotable=True):
+        try:
+            image = Image.open(file, formats=_FORMATS)
+        except Image.DecompressionBombError:
+            raise CaseError(f"unsupported: the image is {_TOO_LARGE}") from None
+        except UnidentifiedImageError:
+            kinds = "JPEG, PNG, TIFF, BMP, WebP, JPEG 2000, GIF or PNM"
+            raise CaseError(f"unreadable: no header of a {kinds} picture was found; {_COPY_AGAIN}") from None
+        with image:
             yield image, _info(image)
-    except (CaseError, MemoryError):
-        raise
-    except Image.DecompressionBombError:
-        raise CaseError(f"unsupported: the image is {_TOO_LARGE}") from None
-    except UnidentifiedImageError:
-        kinds = "JPEG, PNG, TIFF, BMP, WebP, JPEG 2000, GIF or PNM"
-        raise CaseError(f"unreadable: no header of a {kinds} picture was found; {_COPY_AGAIN}") from None
-    except Exception as error:  # each codec has errors of its own
-        if isinstance(error, OSError) and error.errno:  # the disk failed, not the file
-            raise
-        raise CaseError(f"unreadable: the file is truncated or damaged ({error}); {_COPY_AGAIN}") from None
 
 
 def _info(image: Image.Image) -> ImageInfo:

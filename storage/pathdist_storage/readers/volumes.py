@@ -2,10 +2,9 @@
 
 import gzip
 import io
+import logging
 import math
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -15,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist.errors import CaseError, SkippedCase
+from pathdist_storage.readers.quiet import decoding
 
 MAX_VOXELS = 600_000_000
 
@@ -69,7 +69,7 @@ def open_volume(file: BinaryIO) -> VolumeHeader:
     """Read a header. ``file`` must stay open for as long as the voxels may be wanted."""
     start = file.read(4)
     file.seek(0)
-    with _parsing():
+    with decoding("the volume"):
         if start == _NRRD:
             return _open_nrrd(file)
         return _open_nifti(gzip.GzipFile(fileobj=file) if start[:2] == _GZIP else file)
@@ -96,23 +96,11 @@ def encode_labels(labels: NDArray[np.uint8] | NDArray[np.uint16], scan: VolumeHe
     return file.getvalue()
 
 
-@contextmanager
-def _parsing() -> Iterator[None]:
-    with warnings.catch_warnings(action="ignore"), nibabel.imageglobals.LoggingOutputSuppressor():
-        try:
-            yield
-        except (CaseError, MemoryError):
-            raise
-        except Exception as error:
-            raise CaseError(
-                f"unreadable: the volume is damaged or partial ({type(error).__name__}); copy it again"
-            ) from None
-
-
 def _open_nifti(file: Any) -> VolumeHeader:
     kind = nibabel.Nifti2Header if file.read(7)[4:] == b"n+2" else nibabel.Nifti1Header
     file.seek(0)
-    header = kind.from_fileobj(file)
+    header = kind.from_fileobj(file, check=False)
+    header.check_fix(logging.Logger("silent", logging.CRITICAL))  # nibabel's own logger prints each repair
     if not (header["sform_code"] or header["qform_code"]):
         raise CaseError(_NO_ORIENTATION.format("the NIfTI file has neither an sform nor a qform"))
     if header.get_data_dtype().kind not in "iuf":
@@ -123,7 +111,7 @@ def _open_nifti(file: Any) -> VolumeHeader:
     affine[:3] *= _MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
 
     def read() -> NDArray[Any]:
-        with _parsing():
+        with decoding("the volume"):
             file.seek(header.get_data_offset())
             stored = np.empty(shape[::-1], header.get_data_dtype())
             for plane in stored:
@@ -153,7 +141,7 @@ def _open_nrrd(file: BinaryIO) -> VolumeHeader:
         affine = np.diag(signs) @ affine
 
     def read() -> NDArray[Any]:
-        with _parsing():
+        with decoding("the volume"):
             return nrrd.read_data(header, file)
 
     return VolumeHeader(shape, affine, read)

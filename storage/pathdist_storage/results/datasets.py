@@ -1,6 +1,5 @@
 """Results as xarray Datasets: built from declared variables, and written as checksummed Zarr."""
 
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from pathdist_storage.encoding.arrays import COMPRESSOR
 from pathdist_storage.encoding.schema import Schema
+from pathdist_storage.readers.quiet import ignoring_warnings
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -48,9 +48,8 @@ def zarr_files(dataset: "xr.Dataset") -> dict[str, bytes]:
     variables = {name: texts.get(name, dataset.variables[name]) for name in dataset.data_vars}
     dataset = xr.Dataset(variables, xr.Coordinates(coordinates, indexes={}), dataset.attrs)
     buffers: dict[Any, Any] = {}
-    with warnings.catch_warnings():
-        # Without it xarray warns on every open; it cannot go stale, as results never change in place.
-        warnings.filterwarnings("ignore", "Consolidated metadata")
+    # Unless it is consolidated, xarray warns on every open. It cannot go stale, as results never change.
+    with ignoring_warnings("Consolidated metadata"):
         dataset.to_zarr(buffers, encoding=encoding, consolidated=True, write_empty_chunks=True, zarr_format=3)
     return {name: buffer.to_bytes() for name, buffer in buffers.items()}
 

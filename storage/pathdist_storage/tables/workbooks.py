@@ -3,8 +3,9 @@
 import datetime
 import io
 import re
-import warnings
 from collections.abc import Iterable
+
+from pathdist_storage.readers.quiet import ignoring_warnings
 
 Sheet = list[list[str]]
 
@@ -26,7 +27,7 @@ def _xlsx(data: bytes) -> dict[str, Sheet]:
     """Read with openpyxl, which keeps an id's ``0000`` format and tells ``#N/A`` from an empty cell."""
     import openpyxl
 
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings():
         workbook = openpyxl.load_workbook(io.BytesIO(data), data_only=True, keep_links=False)
     sheets = {}
     for sheet in workbook.worksheets:
