@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import encapsulate
+from pydicom.pixels import get_decoder
 
 from pathdist.errors import CaseError
 from pathdist_storage.readers.dicom import check_decodable, grey_pixels, is_dicom, read_dataset, stored_pixels
@@ -24,7 +25,8 @@ def dicom(pixels=PIXELS, syntax=uid.ExplicitVRLittleEndian, frame=None, bare=Fal
     dataset = Dataset()
     dataset.file_meta = FileMetaDataset()
     dataset.SOPClassUID, dataset.SOPInstanceUID = uid.SecondaryCaptureImageStorage, "1.2.3"
-    dataset.set_pixel_data(pixels, "MONOCHROME2", 12, generate_instance_uid=False)
+    mode, bits = ("RGB", 8) if pixels.ndim == 3 else ("MONOCHROME2", 12)
+    dataset.set_pixel_data(pixels, mode, bits, generate_instance_uid=False)
     dataset.file_meta.TransferSyntaxUID = syntax
     if syntax.is_encapsulated:
         dataset.PixelData = encapsulate([frame or bytes(ENCODERS[syntax](pixels))])
@@ -48,6 +50,26 @@ def test_signed_values_are_rescaled(syntax):
     signed = PIXELS.astype(np.int16) - 2000
     dataset = read_dataset(dicom(signed, syntax, RescaleSlope=2, RescaleIntercept=-1024))
     np.testing.assert_array_equal(grey_pixels(dataset), 2.0 * signed - 1024)
+
+
+@pytest.mark.parametrize(
+    ("syntax", "mode", "encode", "options"),
+    [
+        (uid.JPEGBaseline8Bit, "YBR_FULL_422", imagecodecs.jpeg8_encode, {"level": 98, "subsampling": "422"}),
+        (uid.JPEGBaseline8Bit, "RGB", imagecodecs.jpeg8_encode, {"level": 98, "outcolorspace": "RGB"}),
+        (uid.JPEGLosslessSV1, "RGB", imagecodecs.jpeg8_encode, {"lossless": True, "outcolorspace": "RGB"}),
+        (uid.JPEGLSLossless, "RGB", imagecodecs.jpegls_encode, {}),
+        (uid.JPEG2000Lossless, "YBR_RCT", imagecodecs.jpeg2k_encode, {"codecformat": "j2k"}),
+        (uid.HTJ2KLosslessRPCL, "YBR_RCT", imagecodecs.htj2k_encode, {"reversible": True}),
+    ],
+)
+def test_colour_comes_back_as_rgb(syntax, mode, encode, options):
+    rgb = np.dstack([PIXELS // 16, 255 - PIXELS // 16, PIXELS // 64]).astype(np.uint8)
+    data = dicom(rgb, syntax, bytes(encode(rgb, **options)), PhotometricInterpretation=mode)
+    np.testing.assert_allclose(
+        stored_pixels(read_dataset(data)), rgb, atol=4 * (syntax == uid.JPEGBaseline8Bit)
+    )
+    assert set(get_decoder(syntax).available_plugins) <= {"gdcm", "pillow", "pyjpegls", "pylibjpeg"}
 
 
 def test_monochrome1_equals_monochrome2():

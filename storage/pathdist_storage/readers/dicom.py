@@ -1,7 +1,7 @@
 """DICOM bytes to headers and pixels, for every reader.
 
-The module is also a pydicom decoding plug-in. imagecodecs reads 12-bit lossy JPEG, which pydicom's
-permissively licensed plug-ins refuse, and is about twice as fast on JPEG 2000 and JPEG Lossless.
+The module is also the pydicom plug-in through which imagecodecs decodes every kind of JPEG, grey or colour.
+It reads 12-bit lossy JPEG, which pydicom's permissively licensed plug-ins refuse.
 """
 
 import io
@@ -13,18 +13,13 @@ import numpy as np
 import pydicom
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
-from pydicom.pixels import apply_modality_lut, get_decoder, pixel_array
-from pydicom.pixels.decoders.base import DecodeRunner
+from pydicom.pixels import apply_modality_lut, as_pixel_options, get_decoder
+from pydicom.pixels.decoders.base import Decoder, DecodeRunner
 
 from pathdist.errors import CaseError
 from pathdist_storage.readers.quiet import decoding
 
-_PLUGIN = "pathdist"
-_CODECS = {
-    **dict.fromkeys(uid.JPEGTransferSyntaxes, "jpeg8_decode"),
-    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "jpegls_decode"),
-    **dict.fromkeys((uid.JPEG2000Lossless, uid.JPEG2000, uid.HTJ2KLossless, uid.HTJ2K), "jpeg2k_decode"),
-}
+_JPEGS = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, *uid.JPEG2000TransferSyntaxes)
 _END_OF_IMAGE = b"\xff\xd9"
 # Old archives hold files with no preamble, which start with a tag of group 2 or 8.
 _BARE_STARTS = (b"\x02\x00", b"\x08\x00")
@@ -56,25 +51,26 @@ def read_dataset(data: bytes | BinaryIO, *, header_only: bool = False) -> Datase
 
 
 def check_decodable(dataset: Dataset) -> None:
-    """Refuse, from the header alone, a compression that no installed decoder reads."""
+    """Refuse, from the header alone, a compression that no decoder reads."""
     syntax = dataset.file_meta.TransferSyntaxUID
     try:
-        available = get_decoder(syntax).is_available
+        get_decoder(syntax)
     except NotImplementedError:
-        available = False
-    if not available:
         raise CaseError(
             f"unsupported: no decoder for the transfer syntax '{syntax.name}'; "
             "export the image uncompressed, or as JPEG Lossless, JPEG-LS or JPEG 2000"
-        )
+        ) from None
 
 
 def stored_pixels(dataset: Dataset) -> NDArray[Any]:
     """Return the stored values, ([frames,] rows, columns[, 3]). YCbCr becomes RGB."""
     check_decodable(dataset)
+    decoder = get_decoder(dataset.file_meta.TransferSyntaxUID)
+    if is_available(decoder.UID):
+        decoder = Decoder(decoder.UID)  # pydicom's own is shared with the rest of the process
+        decoder.add_plugin("imagecodecs", (__name__, "_decode_frame"))
     with parsing():
-        ours = dataset.file_meta.TransferSyntaxUID in _CODECS and dataset.SamplesPerPixel == 1
-        return pixel_array(dataset, decoding_plugin=_PLUGIN if ours else "")
+        return decoder.as_array(dataset, **as_pixel_options(dataset))[0]
 
 
 def grey_pixels(dataset: Dataset) -> NDArray[np.float32]:
@@ -102,18 +98,21 @@ def grey_pixels(dataset: Dataset) -> NDArray[np.float32]:
 
 def is_available(syntax: str) -> bool:
     """Tell pydicom which transfer syntaxes the plug-in decodes."""
-    return syntax in _CODECS
+    return syntax in _JPEGS
 
 
 def _decode_frame(source: bytes, runner: DecodeRunner) -> bytes:
-    # libjpeg fills in the rest of a stream that was cut short, and CharLS takes seconds to fail.
-    if _CODECS[runner.transfer_syntax] != "jpeg2k_decode" and _END_OF_IMAGE not in source:
-        raise EOFError
-    frame = getattr(imagecodecs, _CODECS[runner.transfer_syntax])(source)
-    if frame.shape != (runner.rows, runner.columns):
+    if runner.transfer_syntax in uid.JPEG2000TransferSyntaxes:
+        frame = imagecodecs.jpeg2k_decode(source)
+    elif _END_OF_IMAGE not in source:
+        raise EOFError  # libjpeg would fill in the rest, and CharLS takes seconds to fail
+    elif runner.transfer_syntax in uid.JPEGLSTransferSyntaxes:
+        frame = imagecodecs.jpegls_decode(source)
+        runner.set_option("planar_configuration", 0)  # colours come interleaved, however they were stored
+    else:
+        # With one space in and out nothing is converted. pydicom does that, as the header says.
+        space = "RGB" if runner.samples_per_pixel == 3 else None
+        frame = imagecodecs.jpeg8_decode(source, colorspace=space, outcolorspace=space)
+    if frame.shape[:2] != (runner.rows, runner.columns):
         raise ValueError("the frame's size differs from the header's")
     return frame.astype(f"<{frame.dtype.kind}{runner.bits_allocated // 8}", copy=False).tobytes()
-
-
-for _syntax in _CODECS:
-    get_decoder(_syntax).add_plugin(_PLUGIN, (__name__, "_decode_frame"))
