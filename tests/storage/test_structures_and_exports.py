@@ -178,6 +178,18 @@ def test_geometry_round_trip_for_oblique_and_tilted_scans(axes, degrees, shear):
         assert np.array_equal(read_structures(data, labels.shape, affine, classes), labels)
 
 
+def test_a_seg_that_has_lost_tags_that_do_not_place_it_is_read():
+    data = labels_seg(series(LABELS.shape, AXIAL), LABELS, FLIP @ AXIAL, NAMES, model="m")
+    seg, buffer = pydicom.dcmread(io.BytesIO(data)), io.BytesIO()
+    for groups in seg.PerFrameFunctionalGroupsSequence:
+        groups.update(seg.SharedFunctionalGroupsSequence[0])
+        del groups.FrameContentSequence
+    del seg.FrameOfReferenceUID, seg.SharedFunctionalGroupsSequence
+    del seg.SegmentSequence[0].SegmentedPropertyCategoryCodeSequence
+    seg.save_as(buffer)
+    assert np.array_equal(read_structures(buffer.getvalue(), LABELS.shape, FLIP @ AXIAL, CLASSES), LABELS)
+
+
 def test_seg_refers_to_its_sources_and_keeps_the_patient():
     data = labels_seg(series(LABELS.shape, AXIAL), LABELS, FLIP @ AXIAL, NAMES, model="m")
     seg = pydicom.dcmread(io.BytesIO(data))

@@ -19,19 +19,13 @@ LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 # Planning systems round positions to 0.1 mm or so. Further off than this, in slices, is another series.
 _OFF_SLICE = 0.3
 _SIDES = {
-    "l": "left",
-    "lt": "left",
-    "left": "left",
-    "左": "left",
-    "r": "right",
-    "rt": "right",
-    "right": "right",
-    "右": "right",
+    **dict.fromkeys(("l", "lt", "left", "左"), "left"),
+    **dict.fromkeys(("r", "rt", "right", "右"), "right"),
 }
 _OTHER_SERIES = "give the series that it was drawn on"
 
-# An axis of the scan, an index along it, and what is inside the structure on that slice.
-Slice = tuple[int, int, NDArray[np.bool_]]
+# A structure's number, an axis of the scan, an index along it, and what is inside it on that slice.
+Slice = tuple[int, int, int, NDArray[np.bool_]]
 
 
 def structure_names(data: bytes) -> list[str]:
@@ -75,7 +69,7 @@ def read_structures(
             raise CaseError(f"the mask is in another frame of reference than the scan; {_OTHER_SERIES}")
         slices = _segment_slices if "SegmentSequence" in dataset else _contour_slices
         voxels: dict[int, list[NDArray[np.intp]]] = {}
-        for number, (axis, index, inside) in slices(dataset, set(wanted), tuple(shape), to_index):
+        for number, axis, index, inside in slices(dataset, set(wanted), tuple(shape), to_index):
             where = list(np.nonzero(inside))
             if len(where[0]):
                 where.insert(axis, np.full_like(where[0], index))
@@ -100,27 +94,6 @@ def name_key(name: str) -> str:
     )
 
 
-def plane_to_patient(position: Any, orientation: Any, spacing: Any) -> NDArray[np.float64]:
-    """Return (4, 3), which maps (row, column, 1) of a DICOM frame to LPS millimetres and 1."""
-    along_row, down_column = np.reshape(np.asarray(orientation, float), (2, 3))
-    axes = [down_column * float(spacing[0]), along_row * float(spacing[1]), np.asarray(position, float)]
-    return np.vstack([np.column_stack(axes), [0, 0, 1]])
-
-
-def _frame_to_patient(dataset: Dataset, frame: Dataset) -> NDArray[np.float64]:
-    """Return `plane_to_patient` for one item of a multi-frame file's per-frame groups."""
-    return plane_to_patient(
-        _group(dataset, frame, "PlanePositionSequence").ImagePositionPatient,
-        _group(dataset, frame, "PlaneOrientationSequence").ImageOrientationPatient,
-        _group(dataset, frame, "PixelMeasuresSequence").PixelSpacing,
-    )
-
-
-def _group(dataset: Dataset, frame: Dataset, name: str) -> Dataset:
-    """Return a frame's own item of a functional group, or else the one that all frames share."""
-    return (frame.get(name) or dataset.SharedFunctionalGroupsSequence[0].get(name))[0]
-
-
 def _names(dataset: Dataset) -> dict[int, str]:
     if "SegmentSequence" in dataset:
         return {int(item.SegmentNumber): str(item.SegmentLabel) for item in dataset.SegmentSequence}
@@ -140,7 +113,7 @@ def _slice_of(indices: NDArray[np.float64]) -> tuple[int, int]:
 
 def _contour_slices(
     dataset: Dataset, wanted: set[int], shape: tuple[int, ...], to_index: NDArray[Any]
-) -> Iterator[tuple[int, Slice]]:
+) -> Iterator[Slice]:
     for roi in dataset.get("ROIContourSequence", ()):
         if int(roi.ReferencedROINumber) not in wanted:
             continue
@@ -155,7 +128,7 @@ def _contour_slices(
                 rings.setdefault((axis, index), []).append(np.delete(points, axis, axis=1))
         for (axis, index), outlines in rings.items():
             if 0 <= index < shape[axis]:
-                yield int(roi.ReferencedROINumber), (axis, index, _filled(outlines, _without(shape, axis)))
+                yield int(roi.ReferencedROINumber), axis, index, _filled(outlines, _without(shape, axis))
 
 
 def _filled(rings: list[NDArray[np.float64]], shape: tuple[int, ...]) -> NDArray[np.bool_]:
@@ -173,29 +146,30 @@ def _filled(rings: list[NDArray[np.float64]], shape: tuple[int, ...]) -> NDArray
 
 def _segment_slices(
     dataset: Dataset, wanted: set[int], shape: tuple[int, ...], to_index: NDArray[Any]
-) -> Iterator[tuple[int, Slice]]:
-    corners = np.array([[0, dataset.Rows, 0], [0, 0, dataset.Columns], [1, 1, 1]])
-    for frame, pixels in zip(dataset.PerFrameFunctionalGroupsSequence, _frames(dataset), strict=True):
+) -> Iterator[Slice]:
+    from highdicom.spatial import PixelToReferenceTransformer
+
+    # highdicom only places the frames. Its readers refuse sound masks whose other tags are missing or empty.
+    dataset.setdefault("FrameOfReferenceUID", "")
+    dataset.SharedFunctionalGroupsSequence = dataset.get("SharedFunctionalGroupsSequence") or [Dataset()]
+    shared = dataset.SharedFunctionalGroupsSequence[0]
+    corners = np.array([[0, 0, dataset.Columns], [0, dataset.Rows, 0], [1, 1, 1]])
+    frames = zip(dataset.PerFrameFunctionalGroupsSequence, _frames(dataset), strict=True)
+    for frame, (groups, pixels) in enumerate(frames, 1):
         if dataset.SegmentationType == "LABELMAP":
             masks = {number: pixels == number for number in wanted.intersection(np.unique(pixels).tolist())}
         else:
-            number = _group(dataset, frame, "SegmentIdentificationSequence").ReferencedSegmentNumber
-            half = dataset.get("MaximumFractionalValue", 1) / 2
+            segment = (groups.get("SegmentIdentificationSequence") or shared.SegmentIdentificationSequence)[0]
+            number, half = segment.ReferencedSegmentNumber, dataset.get("MaximumFractionalValue", 1) / 2
             masks = {number: pixels >= half} if number in wanted else {}
         for number, mask in masks.items():
-            mapping = to_index[:3] @ _frame_to_patient(dataset, frame)
+            to_patient = PixelToReferenceTransformer.for_image(dataset, frame).affine
+            mapping = to_index[:3] @ to_patient[:, [0, 1, 3]]  # from (column, row, 1)
             axis, index = _slice_of((mapping @ corners).T)
             if 0 <= index < shape[axis]:
-                in_xy = np.delete(mapping, axis, axis=0)[::-1][:, [1, 0, 2]]
-                size = _without(shape, axis)[::-1]
-                yield (
-                    number,
-                    (
-                        axis,
-                        index,
-                        cv2.warpAffine(mask.view(np.uint8), in_xy, size, flags=cv2.INTER_NEAREST) > 0,
-                    ),
-                )
+                to_xy, size = np.delete(mapping, axis, axis=0)[::-1], _without(shape, axis)[::-1]
+                placed = cv2.warpAffine(mask.view(np.uint8), to_xy, size, flags=cv2.INTER_NEAREST)
+                yield number, axis, index, placed > 0
 
 
 def _frames(dataset: Dataset) -> Iterator[NDArray[Any]]:

@@ -13,7 +13,7 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from pathdist.errors import CaseError
-from pathdist_storage.readers.structures import LPS_TO_RAS, name_key, plane_to_patient
+from pathdist_storage.readers.structures import LPS_TO_RAS, name_key
 from pathdist_storage.results.exports import _derived
 
 _SERIES_NUMBER = 9002
@@ -41,23 +41,12 @@ def labels_seg(
     segment_of[list(names)] = np.arange(1, len(names) + 1)
     with _derived.exporting():
         to_index = np.linalg.inv(LPS_TO_RAS @ affine)[:3]
-        frames = np.stack(
-            [
-                segment_of[_frame(labels, to_index @ _plane(image), (image.Rows, image.Columns))]
-                for image in images
-            ]
-        )
+        frames = np.stack([segment_of[_frame(labels, to_index, image)] for image in images])
         for image in images:
             if not image.get("SliceThickness"):
                 image.SliceThickness = round(abs(np.linalg.det(affine)) / np.prod(image.PixelSpacing), 4)
-        content = repr(
-            (
-                [image.SOPInstanceUID for image in images],
-                model,
-                dict(names),
-                hashlib.sha256(frames.tobytes()).hexdigest(),
-            )
-        )
+        digest = hashlib.sha256(frames.tobytes()).hexdigest()
+        content = repr(([image.SOPInstanceUID for image in images], model, dict(names), digest))
         algorithm = hd.AlgorithmIdentificationSequence(
             _derived.MANUFACTURER,
             codes.DCM.ArtificialIntelligence,
@@ -81,22 +70,22 @@ def labels_seg(
         return _derived.encoded(seg, images[0])
 
 
-def _plane(image: Dataset) -> NDArray[np.float64]:
-    return plane_to_patient(image.ImagePositionPatient, image.ImageOrientationPatient, image.PixelSpacing)
-
-
-def _frame(labels: NDArray[Any], mapping: NDArray[np.float64], shape: tuple[int, int]) -> NDArray[Any]:
-    """View the slice of ``labels`` that ``mapping`` (3, 3) gives for each (row, column, 1) of an image."""
+def _frame(labels: NDArray[Any], to_index: NDArray[Any], image: Dataset) -> NDArray[Any]:
+    """View the slice of ``labels`` that lies on ``image``. ``to_index`` (3, 4) maps LPS millimetres to it."""
+    plane = image.ImagePositionPatient, image.ImageOrientationPatient, image.PixelSpacing
+    mapping = (
+        to_index @ hd.spatial.PixelToReferenceTransformer(*plane).affine[:, [1, 0, 3]]
+    )  # (row, column, 1)
+    shape = image.Rows, image.Columns
     steps = np.rint(mapping).astype(int)
     drift = np.abs(mapping - steps) @ (*shape, 1)
     down, across = np.abs(steps[:, :2]).argmax(axis=0)
     (through,) = {0, 1, 2} - {down, across}
-    fits = (labels.shape[down], labels.shape[across]) == shape and 0 <= steps[through, 2] < labels.shape[
-        through
-    ]
+    index = steps[through, 2]
+    fits = (labels.shape[down], labels.shape[across]) == shape and 0 <= index < labels.shape[through]
     if not fits or drift.max() > _SAME_VOXEL:
         raise CaseError("the label map is not on the series' own grid, so it cannot refer to its images")
-    return labels.transpose(through, down, across)[steps[through, 2], :: steps[down, 0], :: steps[across, 1]]
+    return labels.transpose(through, down, across)[index, :: steps[down, 0], :: steps[across, 1]]
 
 
 def _label(name: str) -> str:
