@@ -121,6 +121,16 @@ def test_accents_are_composed_except_in_paths(tmp_path):
     assert cells(read(tmp_path, "image,patient\ne\u0301.jpg,Jose\u0301\n")) == [["e\u0301.jpg", "Jos\u00e9"]]
 
 
+def test_a_very_long_cell_is_read_and_the_csv_modules_limit_is_left_alone(tmp_path):
+    limit = csv.field_size_limit()
+    assert len(read(tmp_path, f"image,report\na,{'x' * (limit + 1)}\n").rows[0]["report"]) == limit + 1
+    assert csv.field_size_limit() == limit
+
+
+def test_a_lone_column_is_not_split_at_a_mark_that_every_row_has(tmp_path):
+    assert cells(read(tmp_path, "image\n背部，1.jpg\n手臂，2.jpg\n")) == [["背部，1.jpg"], ["手臂，2.jpg"]]
+
+
 def test_size_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(table, "MAX_BYTES", 10)
     with pytest.raises(RefusedError, match="over the limit"):

@@ -13,16 +13,14 @@ from os import PathLike
 from pathlib import Path
 
 from pathdist.errors import RefusedError
-from pathdist_storage.tables import workbooks
+from pathdist_storage.tables import delimited, workbooks
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 MAX_BYTES = 512 * 2**20
 MAX_PROBLEMS_SHOWN = 100
 HEADER_WITHIN_ROWS = 50
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
 _PATHS = ("image", "mask")
-_DELIMITERS = ",;\t|，；"
 _EDGES = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\u200f\ufeff\x00"
 _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
 
@@ -126,7 +124,7 @@ def read_table(
         tops = {name: records[:HEADER_WITHIN_ROWS] for name, records in sheets.items()}
     else:
         text = _text(path, data)
-        tops = {d: list(islice(_csv_reader(text[: 2**18], d), HEADER_WITHIN_ROWS)) for d in _DELIMITERS}
+        tops = delimited.first_rows(text, HEADER_WITHIN_ROWS)
     headers = _headers(path, tops, names, required)
     if is_workbook and len(headers) > 1:
         raise RefusedError(f"{path}: the sheets {_listed(headers)} all have the columns; save one by itself")
@@ -139,7 +137,9 @@ def read_table(
     if absent := [t for t in rename or {} if renamed[_key(t)] in set(known) - found]:
         raise RefusedError(f"{path}: no column {_listed(absent)} to rename; it has {_listed(header)}")
     table = Table(path, (), [], "" if is_workbook else choice)
-    records = sheets[choice] if is_workbook else _records(table, text)
+    records, misquoted = (sheets[choice], []) if is_workbook else delimited.read_rows(text, choice)
+    for number in misquoted:
+        table.problem(number, 'a quoted cell does not end at its closing "; write "" for one inside it')
     _fill(table, islice(enumerate(records, 1), headers[choice], None), names)
     table.check()
     return table
@@ -194,36 +194,10 @@ def _read_bytes(path: Path) -> bytes:
 
 
 def _text(path: Path, data: bytes) -> str:
-    import chardet
-
-    # Shown the whole file, chardet takes a few Chinese words among ASCII paths for Western text.
-    # The first alternative keeps UTF-16, which starts with its mark, whole.
-    words = b" ".join(re.findall(rb"(?s)^(?:\xff\xfe|\xfe\xff).*|[\x80-\xff][\x30-\xff]*", data))
-    encoding = chardet.detect(words or data, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)["encoding"]
     try:
-        return data.decode(encoding or "utf-8")
+        return delimited.decode(data)
     except UnicodeError:
         raise RefusedError(f"{path}: this is not text or a workbook; save it as CSV UTF-8 or .xlsx") from None
-
-
-def _csv_reader(text: str, delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:
-    csv.field_size_limit(MAX_BYTES)
-    lines = io.StringIO(text, newline=None)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-
-
-def _records(table: Table, text: str) -> Iterator[list[str]]:
-    """Parse strictly: a lenient parser lets one stray quotation mark swallow the rows after it."""
-    reader, number = _csv_reader(text, table.delimiter, strict=True), 0
-    while True:
-        number += 1
-        try:
-            yield next(reader)
-        except StopIteration:
-            return
-        except csv.Error:
-            table.problem(number, 'a quoted cell does not end at its closing "; write "" for one inside it')
-            yield []
 
 
 def _sheets(path: Path, data: bytes) -> dict[str, workbooks.Sheet]:

@@ -1,0 +1,66 @@
+"""CSV and its relatives as rows of text, in whichever encoding and with whichever delimiter."""
+
+import csv
+import io
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
+_DELIMITERS = ",;\t|，；"
+_FIELD_LIMIT = threading.Lock()
+
+
+def decode(data: bytes) -> str:
+    """Raise `UnicodeError` if ``data`` is not text."""
+    import chardet
+
+    # Shown whole manifests, chardet and charset-normalizer each garbled 3% of them without an error, mostly
+    # a Chinese name among ASCII paths. The first alternative keeps UTF-16, which starts with its mark, whole.
+    words = b" ".join(re.findall(rb"(?s)^(?:\xff\xfe|\xfe\xff).*|[\x80-\xff][\x30-\xff]*", data))
+    encoding = chardet.detect(words or data, include_encodings=_ENCODINGS, max_bytes=sys.maxsize)["encoding"]
+    return data.decode(encoding or "utf-8")
+
+
+def first_rows(text: str, count: int) -> dict[str, list[list[str]]]:
+    """Return the first rows as each delimiter splits them. The right one shows the header."""
+    # csv.Sniffer fails on a title or a short row, and CleverCSV splits a lone column of paths at a comma.
+    tops = {}
+    for delimiter in _DELIMITERS:
+        with _reader(text[: 2**18], delimiter, strict=False) as reader:
+            tops[delimiter] = list(islice(reader, count))
+    return tops
+
+
+def read_rows(text: str, delimiter: str) -> tuple[list[list[str]], list[int]]:
+    """Return the rows, and the numbers of those that are left empty because their quotation marks are wrong.
+
+    A lenient parser would let one stray quotation mark swallow the rows after it.
+    """
+    rows: list[list[str]] = []
+    misquoted: list[int] = []
+    with _reader(text, delimiter, strict=True) as reader:
+        while True:
+            try:
+                rows.append(next(reader))
+            except StopIteration:
+                return rows, misquoted
+            except csv.Error:
+                rows.append([])
+                misquoted.append(len(rows))
+
+
+@contextmanager
+def _reader(text: str, delimiter: str, *, strict: bool) -> Iterator[Iterator[list[str]]]:
+    """A long report can pass the limit on a cell's length. That is the whole process's, so it is put back."""
+    with _FIELD_LIMIT:
+        before = csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+        try:
+            yield csv.reader(
+                io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=strict
+            )
+        finally:
+            csv.field_size_limit(before)
