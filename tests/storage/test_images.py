@@ -12,6 +12,7 @@ from pathdist.errors import CaseError, SkippedCase
 from pathdist.simulate import simulate_biopsy
 from pathdist_storage.readers import pictures
 from pathdist_storage.readers.pictures import decode_grey, decode_rgb, encode_jpeg, encode_png, inspect_image
+from pathdist_storage.readers.scans import picture_labels
 
 RGB = simulate_biopsy(["acanthosis"], shape=(96, 136), rng=np.random.default_rng(0)).rgb
 GREY = RGB[..., 1]
@@ -92,6 +93,17 @@ def test_grey_encodings_give_three_equal_channels(kind):
 def test_jpeg_modes(mode, options):
     data = saved(PICTURE.convert(mode), "JPEG", quality=98, subsampling=0, **options) + b"a camera's trailer"
     assert np.abs(decode_rgb(data).astype(int) - RGB).mean() < 2.5
+
+
+def test_a_whole_jpeg_with_stray_bytes_is_read():
+    data = encode_jpeg(RGB)
+    assert np.array_equal(decode_rgb(data[:-2] + bytes(30) + data[-2:]), decode_rgb(data))
+
+
+def test_a_cut_label_map_with_a_palette_is_unreadable():
+    data = MONOCHROME["palette"]()
+    with pytest.raises(CaseError, match=r"^unreadable"):
+        picture_labels(data[: len(data) // 2])
 
 
 def test_grey_keeps_its_depth_and_colour_is_skipped():

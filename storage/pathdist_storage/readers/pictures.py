@@ -16,19 +16,8 @@ from pathdist_storage.readers.quiet import decoding
 
 VERSION = 1
 SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".png",
-    ".tif",
-    ".tiff",
-    ".bmp",
-    ".webp",
-    ".jp2",
-    ".gif",
-    ".dcm",
-)
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".jp2", ".gif", ".dcm",
+)  # fmt: skip
 MAX_PIXELS = 100_000_000
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "JPEG2000", "GIF", "PPM")
@@ -42,7 +31,7 @@ _GREY_WITHIN, _COLOURED_SHARE = 0.05, 0.02
 _JPEG_END = b"\xff\xd9"
 _JPEG_FILL = 128
 _COPY_AGAIN = "copy or export it again"
-_TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels; save it as a tiled slide, or in parts"
+_TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels; save it as a tiled slide, or in pieces"
 
 
 @dataclass(frozen=True)
@@ -67,7 +56,7 @@ def inspect_image(file: BinaryIO) -> ImageInfo:
 
 
 def decode_rgb(data: bytes) -> NDArray[np.uint8]:
-    """Return (height, width, 3), turned by the EXIF orientation, with transparent parts on white."""
+    """Return (height, width, 3), turned by the EXIF orientation, with transparent pixels on white."""
     if data[_DICOM_MARK] == b"DICM":
         return _dicom(data)
     pixels = _decoded(data)
@@ -85,8 +74,16 @@ def decode_grey(data: bytes) -> NDArray[Any]:
     return np.ascontiguousarray(pixels[..., 1])
 
 
+def palette_indices(data: bytes) -> NDArray[np.uint8]:
+    """Return (height, width), as displayed: where each pixel's colour is in the picture's palette."""
+    with _opened(io.BytesIO(data)) as (image, info):
+        return as_displayed(np.array(image), info.orientation)
+
+
 def _decoded(data: bytes) -> NDArray[Any]:
     """Return grey or RGB, with or without alpha, at the file's own depth and as displayed."""
+    # Neither library does alone. Pillow takes three times as long over JPEG and cuts 16-bit colour to 8 bits.
+    # imagecodecs ignores a TIFF's palette, and refuses a PNG for a wrong checksum alone.
     file = io.BytesIO(data)
     with _opened(file) as (image, info):
         if info.format == "TIFF":
@@ -158,6 +155,7 @@ def _info(image: Image.Image) -> ImageInfo:
 
 def _jpeg(image: Image.Image, data: bytes, scan_start: int) -> NDArray[np.uint8]:
     """libjpeg fills what is missing with grey and only warns, so both signs of a cut are looked for."""
+    # A decoder that fails on libjpeg's warnings (simplejpeg) also refuses whole pictures with stray bytes.
     if data.rfind(_JPEG_END) < scan_start:
         raise CaseError(f"unreadable: the JPEG is truncated (it has no end marker); {_COPY_AGAIN}")
     pixels = _converted(image) if image.mode == "CMYK" else imagecodecs.jpeg8_decode(data)

@@ -9,7 +9,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from pathdist.errors import CaseError
 from pathdist.organs import Scan
@@ -111,7 +110,7 @@ def picture_labels(data: bytes) -> NDArray[Any]:
     if info.format == "JPEG":
         raise CaseError("unsupported: JPEG changes the values of a label map; save it as PNG")
     if info.mode == "P":
-        return pictures.as_displayed(np.array(Image.open(io.BytesIO(data))), info.orientation)
+        return pictures.palette_indices(data)
     return _whole_numbers(pictures.decode_grey(data))
 
 
