@@ -48,7 +48,7 @@ def inspect_mammogram(file: BinaryIO, spacing_mm: float | None = None) -> Mammog
     if dicom.is_dicom(start):
         header = dicom.read_dataset(file, header_only=True)
         with dicom.parsing():
-            warning = _check_kind(header, vouched_for=spacing_mm is not None)
+            warning = _check_kind(header, has_manifest_spacing=spacing_mm is not None)
             dicom.check_decodable(header)
             spacing = _dicom_spacing(header) if spacing_mm is None else None
             height, width = header.Rows, header.Columns
@@ -115,7 +115,7 @@ def patient_id(file: BinaryIO) -> str | None:
         return str(header.get("PatientID") or "").strip()
 
 
-def _check_kind(header: "Dataset", *, vouched_for: bool) -> str:
+def _check_kind(header: "Dataset", *, has_manifest_spacing: bool) -> str:
     """Skip the other objects of an export; return a warning about one that is read all the same."""
     kind = header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID
     modality, image_type = header.get("Modality") or "", str(header.get("ImageType") or "")
@@ -132,7 +132,7 @@ def _check_kind(header: "Dataset", *, vouched_for: bool) -> str:
     if not header.PhotometricInterpretation.startswith("MONOCHROME"):
         raise SkippedCase("not a mammogram: a colour image, such as a screenshot")
     if modality != "MG" and (header.get("BodyPartExamined") or "BREAST").upper() != "BREAST":
-        if not vouched_for:
+        if not has_manifest_spacing:
             raise SkippedCase("not a mammogram: a radiograph of another part of the body")
         return "its header names another part of the body"
     return "synthesised from tomosynthesis, which alters how calcifications look" if synthetic else ""
@@ -153,10 +153,8 @@ def _dicom_spacing(header: "Dataset") -> tuple[tuple[float, float], str] | None:
     if detector:
         factor, source = header.get("EstimatedRadiographicMagnificationFactor"), "magnification factor"
         if not factor and header.get("DistanceSourceToDetector") and header.get("DistanceSourceToPatient"):
-            factor, source = (
-                header.DistanceSourceToDetector / header.DistanceSourceToPatient,
-                "distance ratio",
-            )
+            factor = header.DistanceSourceToDetector / header.DistanceSourceToPatient
+            source = "distance ratio"
         if not factor:
             return detector, "ImagerPixelSpacing"
         return (detector[0] / float(factor), detector[1] / float(factor)), f"ImagerPixelSpacing / {source}"

@@ -85,13 +85,13 @@ class Slide:
         block = max(int(_BLOCK * coarseness / max(steps)), 1)
         rgb = np.empty((*shape, 3), np.uint8)
         for row, column in itertools.product(range(0, shape[0], block), range(0, shape[1], block)):
-            part = rgb[row : row + block, column : column + block]
+            piece = rgb[row : row + block, column : column + block]
             at = round(corner[1] + column * steps[1]), round(corner[0] + row * steps[0])
-            size = [max(round(part.shape[axis] * steps[axis] / coarseness), 1) for axis in (1, 0)]
+            size = [max(round(piece.shape[axis] * steps[axis] / coarseness), 1) for axis in (1, 0)]
             region = self._opened.read_region(at, level, size)
             white = Image.new("RGB", region.size, "white")
             white.paste(region, mask=region)
-            part[:] = resize(np.asarray(white), *part.shape[:2])
+            piece[:] = resize(np.asarray(white), *piece.shape[:2])
         return rgb
 
 

@@ -31,21 +31,21 @@ class Regions:
     shown: NDArray[np.bool_]
 
 
-def regions_geojson(parts: Iterable[Regions], terms: Sequence[str], *, orientation: int = 1) -> bytes:
+def regions_geojson(tiles: Iterable[Regions], terms: Sequence[str], *, orientation: int = 1) -> bytes:
     """Return one annotation for each region of tissue, classed by its likeliest shown term.
 
     Coordinates are pixels of the image as stored, from its top left corner: QuPath ignores the EXIF
     ``orientation`` that the regions were found under, so it is undone here. Only whole images have one.
     """
     features = []
-    for part in parts:
-        left, top, right, bottom = part.box
+    for tile in tiles:
+        left, top, right, bottom = tile.box
         width, height = right - left, bottom - top
         if orientation >= 5:
             width, height = height, width
-        label_map = as_displayed(part.label_map, _UNDO_ORIENTATION.get(orientation, orientation))
+        label_map = as_displayed(tile.label_map, _UNDO_ORIENTATION.get(orientation, orientation))
         scale = np.array([width / label_map.shape[1], height / label_map.shape[0]])
-        for region in np.flatnonzero(~np.isnan(part.probabilities).all(axis=1)):
+        for region in np.flatnonzero(~np.isnan(tile.probabilities).all(axis=1)):
             pieces = [
                 [(ring * scale + (left, top)).round(2).tolist() for ring in rings]
                 for rings in polygons(label_map == region)
@@ -55,7 +55,7 @@ def regions_geojson(parts: Iterable[Regions], terms: Sequence[str], *, orientati
                 features.append({
                     "type": "Feature",
                     "geometry": {"type": kind, "coordinates": coordinates},
-                    "properties": _properties(terms, part.probabilities[region], part.shown[region]),
+                    "properties": _properties(terms, tile.probabilities[region], tile.shown[region]),
                 })  # fmt: skip
     frame = {"units": "pixels", "origin": "top left of the image as stored", "exif_orientation": orientation}
     collection = {"type": "FeatureCollection", "frame": frame, "features": features}
@@ -71,7 +71,8 @@ def _properties(
     properties: dict[str, Any] = {"objectType": "annotation", "measurements": scores}
     if found := [int(term) for term in np.argsort(-probabilities, kind="stable") if shown[term]]:
         colour = [
-            round(255 * part) for part in colorsys.hsv_to_rgb((0.45 + found[0] * _GOLDEN_ANGLE) % 1, 0.9, 0.8)
+            round(255 * level)
+            for level in colorsys.hsv_to_rgb((0.45 + found[0] * _GOLDEN_ANGLE) % 1, 0.9, 0.8)
         ]
         properties["name"] = "; ".join(terms[term] for term in found)
         properties["classification"] = {"name": terms[found[0]], "color": colour}
