@@ -1,7 +1,6 @@
 """Pictures as they come (any depth, colour mode or EXIF orientation) to 8-bit RGB, as a viewer shows them."""
 
 import io
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,22 +12,12 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from pathdist.errors import CaseError, SkippedCase
+from pathdist_storage.readers.quiet import decoding
 
 VERSION = 1
 SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".png",
-    ".tif",
-    ".tiff",
-    ".bmp",
-    ".webp",
-    ".jp2",
-    ".gif",
-    ".dcm",
-)
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".jp2", ".gif", ".dcm",
+)  # fmt: skip
 MAX_PIXELS = 100_000_000
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "JPEG2000", "GIF", "PPM")
@@ -42,7 +31,7 @@ _GREY_WITHIN, _COLOURED_SHARE = 0.05, 0.02
 _JPEG_END = b"\xff\xd9"
 _JPEG_FILL = 128
 _COPY_AGAIN = "copy or export it again"
-_TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels; save it as a tiled slide, or in parts"
+_TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels; save it as a tiled slide, or in pieces"
 
 
 @dataclass(frozen=True)
@@ -67,7 +56,7 @@ def inspect_image(file: BinaryIO) -> ImageInfo:
 
 
 def decode_rgb(data: bytes) -> NDArray[np.uint8]:
-    """Return (height, width, 3), turned by the EXIF orientation, with transparent parts on white."""
+    """Return (height, width, 3), turned by the EXIF orientation, with transparent pixels on white."""
     if data[_DICOM_MARK] == b"DICM":
         return _dicom(data)
     pixels = _decoded(data)
@@ -85,8 +74,16 @@ def decode_grey(data: bytes) -> NDArray[Any]:
     return np.ascontiguousarray(pixels[..., 1])
 
 
+def palette_indices(data: bytes) -> NDArray[np.uint8]:
+    """Return (height, width), as displayed: where each pixel's colour is in the picture's palette."""
+    with _opened(io.BytesIO(data)) as (image, info):
+        return as_displayed(np.array(image), info.orientation)
+
+
 def _decoded(data: bytes) -> NDArray[Any]:
     """Return grey or RGB, with or without alpha, at the file's own depth and as displayed."""
+    # Neither library does alone. Pillow takes three times as long over JPEG and cuts 16-bit colour to 8 bits.
+    # imagecodecs ignores a TIFF's palette, and refuses a PNG for a wrong checksum alone.
     file = io.BytesIO(data)
     with _opened(file) as (image, info):
         if info.format == "TIFF":
@@ -125,20 +122,16 @@ def _opened(file: BinaryIO) -> Iterator[tuple[Image.Image, ImageInfo]]:
     if not file.read(1):
         raise CaseError(f"unreadable: the file is empty; {_COPY_AGAIN}")
     file.seek(0)
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as image:
+    with decoding("the file", quotable=True):
+        try:
+            image = Image.open(file, formats=_FORMATS)
+        except Image.DecompressionBombError:
+            raise CaseError(f"unsupported: the image is {_TOO_LARGE}") from None
+        except UnidentifiedImageError:
+            kinds = "JPEG, PNG, TIFF, BMP, WebP, JPEG 2000, GIF or PNM"
+            raise CaseError(f"unreadable: no header of a {kinds} picture was found; {_COPY_AGAIN}") from None
+        with image:
             yield image, _info(image)
-    except (CaseError, MemoryError):
-        raise
-    except Image.DecompressionBombError:
-        raise CaseError(f"unsupported: the image is {_TOO_LARGE}") from None
-    except UnidentifiedImageError:
-        kinds = "JPEG, PNG, TIFF, BMP, WebP, JPEG 2000, GIF or PNM"
-        raise CaseError(f"unreadable: no header of a {kinds} picture was found; {_COPY_AGAIN}") from None
-    except Exception as error:  # each codec has errors of its own
-        if isinstance(error, OSError) and error.errno:  # the disk failed, not the file
-            raise
-        raise CaseError(f"unreadable: the file is truncated or damaged ({error}); {_COPY_AGAIN}") from None
 
 
 def _info(image: Image.Image) -> ImageInfo:
@@ -162,6 +155,7 @@ def _info(image: Image.Image) -> ImageInfo:
 
 def _jpeg(image: Image.Image, data: bytes, scan_start: int) -> NDArray[np.uint8]:
     """libjpeg fills what is missing with grey and only warns, so both signs of a cut are looked for."""
+    # A decoder that fails on libjpeg's warnings (simplejpeg) also refuses whole pictures with stray bytes.
     if data.rfind(_JPEG_END) < scan_start:
         raise CaseError(f"unreadable: the JPEG is truncated (it has no end marker); {_COPY_AGAIN}")
     pixels = _converted(image) if image.mode == "CMYK" else imagecodecs.jpeg8_decode(data)
