@@ -14,6 +14,6 @@ distributed:
   worker:
     http: {routes: []}
     profile: {enabled: false}
-    memory: {target: false, spill: false, pause: false}  # tasks return only receipts: nothing to spill
+    memory: {target: false, spill: false, pause: false}  # tasks return only small outcomes: nothing to spill
   nanny:
     pre-spawn-environ: {MALLOC_TRIM_THRESHOLD_: 134217728, MALLOC_MMAP_THRESHOLD_: 33554432}

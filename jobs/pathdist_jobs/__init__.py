@@ -1,4 +1,4 @@
-"""Dask: the runner, one job package per task, the command line and reports."""
+"""Dask: the runtime, the workflow, one package for each task, the command line and reports."""
 
 from pathlib import Path
 

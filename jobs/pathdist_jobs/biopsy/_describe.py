@@ -10,14 +10,8 @@ import numpy as np
 from pathdist.biopsy.settings import FIELDS_PER_BATCH, BiopsySettings
 from pathdist_jobs.biopsy.cases import Described
 from pathdist_jobs.biopsy.inputs import may_be_slide
-from pathdist_jobs.biopsy.stages.features import (
-    CutFields,
-    Features,
-    Fields,
-    describe_fields,
-    describe_slide_fields,
-    encode_fields,
-)
+from pathdist_jobs.biopsy.stages import features
+from pathdist_jobs.biopsy.stages.features import Features, Fields
 from pathdist_jobs.biopsy.stages.prediction import Piece
 from pathdist_jobs.biopsy.stages.slides import Survey, SurveyedSlide, choose_fields, survey_slide
 from pathdist_jobs.runtime.executor import Executor
@@ -52,12 +46,10 @@ def describe_cases(
     images = [row for row in range(len(cases)) if row not in surveys]
     mpps = [stated[cases[row].key] for row in images if cases[row].key in stated]
     mpp = scale.mpp if scale else statistics.median_low(mpps) if mpps else None
-    rows, fields = (
-        list(images),
-        [Fields(cases[row].source, _zoom(stated.get(cases[row].key), mpp)) for row in images],
-    )
+    rows = list(images)
+    fields = [Fields(cases[row].source, _zoom(stated.get(cases[row].key), mpp)) for row in images]
     common: dict[str, Any] = {"regions": settings.regions, "features": settings.features}
-    results = executor.map(describe_fields, fields, **common)
+    results = executor.map(features.describe_fields, fields, **common)
     most_fields = None if scale else settings.slides.bag_fields
     scale = scale or Scale(mpp, _usual_shape(fields, results, settings))
     described = dict(zip(images, map(Described, results), strict=True))
@@ -70,20 +62,18 @@ def describe_cases(
     for row, plan, chosen in zip(surveys, plans, load_any(plans), strict=True):
         described[row] = Described(plan, slide=surveys[row])
         if chosen:
-            boxes, shape = (
-                tuple(map(tuple, chosen.field_box[:most_fields].tolist())),
-                tuple(chosen.shape.tolist()),
-            )
+            boxes = tuple(map(tuple, chosen.field_box[:most_fields].tolist()))
+            whole = Fields(cases[row].source, shape=tuple(chosen.shape.tolist()))
             for first in range(0, len(boxes), FIELDS_PER_BATCH):
                 rows.append(row)
-                fields.append(
-                    Fields(cases[row].source, boxes=boxes[first : first + FIELDS_PER_BATCH], shape=shape)
-                )
-    results += executor.map(describe_slide_fields, fields[len(images) :], **common)
+                fields.append(replace(whole, boxes=boxes[first : first + FIELDS_PER_BATCH]))
+    results += executor.map(features.describe_slide_fields, fields[len(images) :], **common)
 
     options = settings.encoders.model_dump(exclude={"names"})
     encoded = [
-        executor.map(encode_fields, map(CutFields, fields, results), encoder=each, **options)
+        executor.map(
+            features.encode_fields, map(features.CutFields, fields, results), encoder=each, **options
+        )
         for each in encoders
     ]
     pieces: list[list[Piece]] = [[] for _ in cases]

@@ -15,17 +15,9 @@ from pathdist.reports.vocabulary import spelling_key
 from pathdist_jobs.biopsy._describe import Scale, describe_cases
 from pathdist_jobs.biopsy.cases import Described
 from pathdist_jobs.biopsy.inputs import LAYOUT, biopsy_settings, read_scales
+from pathdist_jobs.biopsy.stages import training
 from pathdist_jobs.biopsy.stages.prediction import Fitted, bag_of
-from pathdist_jobs.biopsy.stages.training import (
-    Fit,
-    FittedEstimator,
-    Members,
-    PlannedMember,
-    SharedBags,
-    combine_members,
-    fit_member,
-    training_set,
-)
+from pathdist_jobs.biopsy.stages.training import Fit, FittedEstimator, SharedBags
 from pathdist_jobs.biopsy.terms import NO_REPORT, TRUTH, KnownTerms, read_terms
 from pathdist_jobs.report.content import Section
 from pathdist_jobs.runtime.executor import Executor, whole
@@ -37,16 +29,16 @@ from pathdist_jobs.workflow.patients import patient_groups
 from pathdist_jobs.workflow.publishing import publish
 from pathdist_jobs.workflow.record import RunRecord
 from pathdist_jobs.workflow.saving import Destination
-from pathdist_storage.encoding.schema import Array, Variable
+from pathdist_storage.encoding.schema import Array, variable
 from pathdist_storage.models.encoders import Encoder, find_encoder
 from pathdist_storage.results.datasets import declared_dataset
 from pathdist_storage.store.handles import Result, load_all
 from pathdist_storage.tables.manifest import Case
 
 VARIABLES = TRUTH | {
-    "learnt": Variable(("term",), "bool", "whether the model has the term"),
-    "patients_with": Variable(("term",), "int32", "training patients with the term"),
-    "patients_without": Variable(("term",), "int32", "training patients without the term"),
+    "learnt": variable("term", "bool", "whether the model has the term"),
+    "patients_with": variable("term", "int32", "training patients with the term"),
+    "patients_without": variable("term", "int32", "training patients without the term"),
 }
 
 
@@ -109,9 +101,10 @@ def train(
     stated, known = read_scales(listed), read_terms(record, listed, vocabulary)
     encoders = [find_encoder(name) for name in chosen.encoders.names]
     inputs = resolve_inputs(executor, record, listed)
+    labelled = Labelled(inputs.cases, known, stated)
 
-    described, scale = describe_labelled(executor, inputs.cases, known, stated, chosen, encoders)
-    cohort = Cohort.of(inputs.cases, [described], known, known.terms)
+    described, scale = labelled.describe(executor, chosen, encoders)
+    cohort = labelled.cohort([described], known.terms)
     learnt = terms_to_learn(record, cohort, chosen.min_patients)
     (fitted,), _ = fit_all(executor, cohort, described, chosen, [(seed, np.arange(len(cohort.rows)), learnt)])
 
@@ -140,27 +133,48 @@ def train(
         ),
         sections=[Section("Terms", "", ["term", "learnt", "patients with", "patients without"], rows)],
     )
-    return publish(
-        executor, record, inputs, list(map(Answer, inputs.cases, cohort.results)), outputs, chosen, seed
-    )
+    answers = list(map(Answer, inputs.cases, cohort.results))
+    return publish(executor, record, inputs, answers, outputs, chosen, seed)
 
 
-def describe_labelled(
-    executor: Executor,
-    cases: Sequence[Case],
-    known: KnownTerms,
-    stated: dict[str, float],
-    settings: BiopsySettings,
-    encoders: Sequence[Encoder],
-) -> tuple[list[Described], Scale]:
-    """Describe the cases whose terms are known, at their own usual scale."""
-    known_terms = set(map(spelling_key, known.terms))
-    if unknown := [term for term in settings.single_label_terms if spelling_key(term) not in known_terms]:
-        raise RefusedError(f"single_label_terms: {unknown[0]!r} is not among {'; '.join(known.terms)}")
-    labelled = [case for case in cases if case.key in known.findings]
-    described, scale = describe_cases(executor, labelled, stated, settings, encoders)
-    remaining = iter(described)
-    return [next(remaining) if case.key in known.findings else Described(NO_REPORT) for case in cases], scale
+@dataclass(frozen=True)
+class Labelled:
+    """A manifest's cases, their terms, and the microns per pixel that it states."""
+
+    cases: Sequence[Case]
+    known: KnownTerms
+    stated: dict[str, float]
+
+    def describe(
+        self, executor: Executor, settings: BiopsySettings, encoders: Sequence[Encoder]
+    ) -> tuple[list[Described], Scale]:
+        """Describe the cases whose terms are known, at their own usual scale."""
+        terms, findings = self.known.terms, self.known.findings
+        for term in settings.single_label_terms:
+            if spelling_key(term) not in map(spelling_key, terms):
+                raise RefusedError(f"single_label_terms: {term!r} is not among {'; '.join(terms)}")
+        with_terms = [case for case in self.cases if case.key in findings]
+        described, scale = describe_cases(executor, with_terms, self.stated, settings, encoders)
+        rest = iter(described)
+        return [next(rest) if case.key in findings else Described(NO_REPORT) for case in self.cases], scale
+
+    def cohort(self, ways: Iterable[Sequence[Described]], terms: Sequence[str]) -> "Cohort":
+        """Keep the cases that every one of the ``ways`` to describe them could use."""
+        cases, known = self.cases, self.known
+        results = [
+            first.after(other.result for other in others).result if case.key in known.findings else NO_REPORT
+            for case, first, *others in zip(cases, *ways, strict=True)
+        ]
+        usable = [row for row, result in enumerate(results) if result.ok]
+        chosen = [cases[row] for row in usable]
+        _, groups = np.unique(patient_groups(chosen), return_inverse=True)
+        if groups.max(initial=0) < 1:
+            raise too_few_cases("this needs usable, distinct images of at least 2 patients", cases, results)
+        # By the files' bytes, and for copies of one file by how they are read.
+        digests = [(results[row].digest, cases[row].source.digest) for row in usable]
+        targets = known.targets(chosen, terms)
+        order = np.lexsort((*targets.T, *np.transpose(digests), groups))
+        return Cohort(results, [usable[row] for row in order], list(terms), targets[order], groups[order])
 
 
 @dataclass(frozen=True)
@@ -175,42 +189,18 @@ class Cohort:
     targets: NDArray[np.float64]
     groups: Array
 
-    @classmethod
-    def of(
-        cls,
-        cases: Sequence[Case],
-        ways: Iterable[Sequence[Described]],
-        known: KnownTerms,
-        terms: Sequence[str],
-    ) -> "Cohort":
-        """Keep the cases that every one of the ``ways`` to describe them could use."""
-        results = [
-            first.after(other.result for other in others).result if case.key in known.findings else NO_REPORT
-            for case, first, *others in zip(cases, *ways, strict=True)
-        ]
-        usable = [row for row, result in enumerate(results) if result.ok]
-        chosen = [cases[row] for row in usable]
-        groups, targets = (
-            np.unique(patient_groups(chosen), return_inverse=True)[1],
-            known.targets(chosen, terms),
-        )
-        if groups.max(initial=0) < 1:
-            raise too_few_cases("this needs usable, distinct images of at least 2 patients", cases, results)
-        # By the files' bytes, which no processor rounds differently; results part the copies of one file.
-        digests = [(results[row].digest, cases[row].source.digest) for row in usable]
-        order = np.lexsort((*targets.T, *np.transpose(digests), groups))
-        return cls(results, [usable[row] for row in order], list(terms), targets[order], groups[order])
+    @property
+    def used(self) -> list[Result]:
+        return [self.results[row] for row in self.rows]
 
     def patients_with(self, value: int, rows: Any = slice(None)) -> Array:
         """Return, for each term, how many patients among ``rows`` have an image with this target."""
-        return np.array(
-            [len(set(self.groups[rows][column == value])) for column in self.targets[rows].T], int
-        )
+        groups = self.groups[rows]
+        return np.array([len(set(groups[column == value])) for column in self.targets[rows].T], int)
 
     def learnable(self, min_patients: int, rows: Any = slice(None)) -> Array:
-        return np.flatnonzero(
-            np.minimum(self.patients_with(1, rows), self.patients_with(0, rows)) >= min_patients
-        )
+        fewer = np.minimum(self.patients_with(1, rows), self.patients_with(0, rows))
+        return np.flatnonzero(fewer >= min_patients)
 
 
 def terms_to_learn(record: RunRecord, cohort: Cohort, min_patients: int) -> Array:
@@ -254,11 +244,14 @@ def fit_on_cluster(
 ) -> list[Result[FittedEstimator]]:
     """Fit every member of every estimator as its own task, then combine each estimator's."""
     plans = (
-        [PlannedMember(fit, spec) for spec in fit.estimator.plan(training_set(data, fit.rows, fit.terms))]
+        [
+            training.PlannedMember(fit, spec)
+            for spec in fit.estimator.plan(training.training_set(data, fit.rows, fit.terms))
+        ]
         for fit in fits
     )
-    members = whole(executor.map_groups(fit_member, plans, cohort=shared))
-    return executor.map(combine_members, map(Members, fits, members), cohort=shared)
+    members = whole(executor.map_groups(training.fit_member, plans, cohort=shared))
+    return executor.map(training.combine_members, map(training.Members, fits, members), cohort=shared)
 
 
 def _load_bags(cases: Sequence[Described], settings: BiopsySettings) -> tuple["miml.bags.Bags", list[int]]:

@@ -13,25 +13,19 @@ from pathdist_jobs.biopsy.cases import Annotated
 from pathdist_jobs.biopsy.report import case_pictures, terms_section
 from pathdist_jobs.biopsy.stages.features import RegionBoxes
 from pathdist_jobs.workflow.answers import Answer, Dataset, Outputs, Sheet
-from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset
 from pathdist_storage.tables.manifest import Case
 
 VARIABLES = {
-    "probability": Variable(
-        ("image", "term"), "float32", "that the image shows the term; NaN if not answered"
-    ),
-    "present": Variable(("image", "term"), "float32", "1 if the probability is above 0.5, 0 if not, or NaN"),
-    "novelty": Variable(("image",), "float32", "distance from the training data; above 1 is flagged"),
-    "patient_probability": Variable(
-        ("subject", "term"), "float32", "mean over the patient's answered images"
-    ),
-    "region_image": Variable(("region",), "str", "the image that the region is in"),
-    "region_number": Variable(
-        ("region",), "int32", "its number in that image; regions of glass are left out"
-    ),
+    "probability": variable("image term", "float32", "that the image shows the term; NaN if not answered"),
+    "present": variable("image term", "float32", "1 if the probability is above 0.5, 0 if not, or NaN"),
+    "novelty": variable("image", "float32", "distance from the training data; above 1 is flagged"),
+    "patient_probability": variable("subject term", "float32", "mean over the patient's answered images"),
+    "region_image": variable("region", "str", "the image that the region is in"),
+    "region_number": variable("region", "int32", "its number in that image; regions of glass are left out"),
     "region_box": RegionBoxes.schema["box"],
-    "region_probability": Variable(("region", "term"), "float32", "that the region shows the term"),
+    "region_probability": variable("region term", "float32", "that the region shows the term"),
 }
 
 

@@ -13,14 +13,14 @@ from pathdist.reports import SKIN_VOCABULARY, Finding, Vocabulary, find_terms
 from pathdist.reports.vocabulary import parse_labels, spelling_key
 from pathdist_jobs.runtime.options import StrPath
 from pathdist_jobs.workflow.record import RunRecord
-from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.encoding.schema import variable
 from pathdist_storage.store.handles import Result
 from pathdist_storage.tables.manifest import Case, Manifest
 from pathdist_storage.tables.vocabulary import read_vocabulary
 
 STATUSES = {"present": 1.0, "negated": 0.0, "uncertain": np.nan}
 NO_REPORT: Result = Result("", "skipped", "the report is empty, so its terms are unknown")
-TRUTH = {"truth": Variable(("image", "term"), "float32", "1 present, 0 absent, NaN uncertain or unknown")}
+TRUTH = {"truth": variable("image term", "float32", "1 present, 0 absent, NaN uncertain or unknown")}
 
 
 @dataclass(frozen=True)

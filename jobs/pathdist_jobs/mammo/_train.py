@@ -12,17 +12,7 @@ from pathdist import mammo
 from pathdist.errors import RefusedError
 from pathdist.mammo.settings import EXTRACT_VERSION, PRESETS, MammoSettings
 from pathdist_jobs.mammo._annotate import open_detector
-from pathdist_jobs.mammo.cohort import (
-    Cohort,
-    Marked,
-    choose_kernels,
-    extract_all,
-    fit_all,
-    read_marked,
-    score_held_out,
-    sweep_all,
-    training_cases,
-)
+from pathdist_jobs.mammo.cohort import Cohort, Marked, read_marked, sweep_all
 from pathdist_jobs.mammo.report import kernel_section, operating_point_text
 from pathdist_jobs.mammo.stages.training import Fit, SvmFit, fit_svm
 from pathdist_jobs.runtime.executor import Executor
@@ -36,14 +26,14 @@ from pathdist_jobs.workflow.saving import Destination
 from pathdist_jobs.workflow.settings import choose_settings
 from pathdist_storage.encoding import codec
 from pathdist_storage.encoding.digests import digest_of
-from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.encoding.schema import variable
 from pathdist_storage.models.model import Model
 from pathdist_storage.results.datasets import declared_dataset
 from pathdist_storage.store.handles import Result, load_all, load_any
 
 VARIABLES = {
-    "marks": Variable(("image",), "int32", "marks that the image gave to training"),
-    "threshold": Variable((), "float64", "the score of the operating point"),
+    "marks": variable("image", "int32", "marks that the image gave to training"),
+    "threshold": variable("", "float64", "the score of the operating point"),
 }
 
 
@@ -181,7 +171,7 @@ def _fit_and_save(
     seed: int,
     old: Model | None,
 ) -> Dataset:
-    extracted = extract_all(executor, marked, settings, seed)
+    extracted = marked.extract_all(executor, settings, seed)
     rows = marked.usable(extracted)
     history = codec.from_bytes(old.fitted["history"]) if old else {"cases": [], "owners": []}
     withdrawn = [case.key for case in history["cases"] if case.key in executor.tombstones.digests]
@@ -189,22 +179,22 @@ def _fit_and_save(
     patients = [
         (case.source.digest, case.patient) for case in (marked.inputs.cases[row] for row in marked.marks)
     ]
-    new = training_cases(marked, rows, extracted)
+    new = marked.training_cases(rows, extracted)
     cases, owners = _merged(earlier, history["owners"], new, patients)
     cohort = Cohort.of(executor, cases, marked)
     whole, errors = Fit(settings, np.arange(len(cases)), seed), list[float]()
     if not old:
-        ((settings, errors),) = choose_kernels(executor, cohort, [whole])
+        ((settings, errors),) = cohort.choose_kernels(executor, [whole])
         whole = replace(whole, settings=settings)
 
     folds = cohort.folds(settings.training.folds, seed)
     fits = [replace(whole, rows=train) for train, _ in folds]
-    fitted = fit_all(executor, cohort, fits if settings.method == "svm" else [*fits, whole])
+    fitted = cohort.fit_all(executor, fits if settings.method == "svm" else [*fits, whole])
     if settings.method == "svm":
         fitted += _fit_svm(executor, cohort, whole, old, [case.key for case in new], withdrawn)
     final = fitted.pop().load()
-    (scored,) = score_held_out(
-        executor, cohort, [[(one, test) for one, (_, test) in zip(fitted, folds, strict=True)]]
+    (scored,) = cohort.score_held_out(
+        executor, [[(one, test) for one, (_, test) in zip(fitted, folds, strict=True)]]
     )
     (swept,) = sweep_all(
         executor, [scored], [(case.marks, case.size_mm) for case in cohort.cases], (settings.link_mm,)

@@ -11,18 +11,10 @@ from pathdist.errors import RefusedError
 from pathdist.mammo.marks import Floats, Marks
 from pathdist.mammo.settings import MammoSettings
 from pathdist_jobs.mammo.inputs import LAYOUT, resolve_images
+from pathdist_jobs.mammo.stages import training
 from pathdist_jobs.mammo.stages.reading import Input, read_header
 from pathdist_jobs.mammo.stages.scoring import ScoredImage, sweep_image
-from pathdist_jobs.mammo.stages.training import (
-    Fit,
-    HeldOutCase,
-    MarkedImage,
-    SharedCases,
-    detect_held_out,
-    extract_examples,
-    fit_detector,
-    window_error,
-)
+from pathdist_jobs.mammo.stages.training import Fit
 from pathdist_jobs.runtime.executor import Executor, whole
 from pathdist_jobs.runtime.options import StrPath
 from pathdist_jobs.workflow.answers import too_few_cases
@@ -66,6 +58,29 @@ class Marked:
         )
         return np.array([readable[row] for row in rows])
 
+    def extract_all(self, executor: Executor, settings: MammoSettings, seed: int) -> list[Result]:
+        """Return every case's examples, or why it has none."""
+        items = [training.MarkedImage(self.images[row], marks) for row, marks in self.marks.items()]
+        extracted = dict(
+            zip(
+                self.marks,
+                executor.map(training.extract_examples, items, settings=settings.for_extracts(), seed=seed),
+                strict=True,
+            )
+        )
+        return [extracted.get(row, header) for row, header in enumerate(self.headers)]
+
+    def training_cases(
+        self, rows: Sequence[int], extracted: Sequence[Result]
+    ) -> list["mammo.training.TrainingCase"]:
+        records = load_all([extracted[row] for row in rows], "examples", "candidates")
+        return [
+            mammo.training.TrainingCase(
+                self.images[row].source.digest, group, self.marks[row], self.size_mm[row], **vars(record)
+            )
+            for row, group, record in zip(rows, self.groups(rows).tolist(), records, strict=True)
+        ]
+
 
 def read_marked(executor: Executor, record: RunRecord, manifest: StrPath, marks: StrPath) -> Marked:
     listed = read_manifest(executor, record, manifest, LAYOUT, "patient")
@@ -84,31 +99,6 @@ def read_marked(executor: Executor, record: RunRecord, manifest: StrPath, marks:
     return marked
 
 
-def extract_all(executor: Executor, marked: Marked, settings: MammoSettings, seed: int) -> list[Result]:
-    """Return every case's examples, or why it has none."""
-    items = [MarkedImage(marked.images[row], marks) for row, marks in marked.marks.items()]
-    extracted = dict(
-        zip(
-            marked.marks,
-            executor.map(extract_examples, items, settings=settings.for_extracts(), seed=seed),
-            strict=True,
-        )
-    )
-    return [extracted.get(row, header) for row, header in enumerate(marked.headers)]
-
-
-def training_cases(
-    marked: Marked, rows: Sequence[int], extracted: Sequence[Result]
-) -> list["mammo.training.TrainingCase"]:
-    records = load_all([extracted[row] for row in rows], "examples", "candidates")
-    return [
-        mammo.training.TrainingCase(
-            marked.images[row].source.digest, group, marked.marks[row], marked.size_mm[row], **vars(record)
-        )
-        for row, group, record in zip(rows, marked.groups(rows).tolist(), records, strict=True)
-    ]
-
-
 @dataclass(frozen=True)
 class Cohort:
     """Training cases in the order of their keys, as the driver and the workers see them."""
@@ -116,7 +106,7 @@ class Cohort:
     cases: list["mammo.training.TrainingCase"]
     images: dict[str, Input]
     """By key, for the images of this run's manifest."""
-    shared: SharedCases
+    shared: training.SharedCases
 
     @classmethod
     def of(
@@ -136,44 +126,43 @@ class Cohort:
     def folds(self, folds: int, seed: int) -> list[tuple[Array, Array]]:
         return mammo.training.case_folds(self.cases, folds, np.random.default_rng(seed))
 
-
-def choose_kernels(
-    executor: Executor, cohort: Cohort, fits: Sequence[Fit]
-) -> list[tuple[MammoSettings, list[float]]]:
-    """Return each fit's settings with the kernel of least window error, and the error of every choice."""
-    choices = [
-        [fit.settings.changed(change) for change in mammo.training.kernel_choices(fit.settings)]
-        for fit in fits
-    ]
-    items = (
-        [
-            replace(fit, settings=each.for_fits().changed({"training.folds": each.training.folds}))
-            for each in own
+    def choose_kernels(
+        self, executor: Executor, fits: Sequence[Fit]
+    ) -> list[tuple[MammoSettings, list[float]]]:
+        """Return each fit's settings with the kernel of least window error, and the error of every choice."""
+        choices = [
+            [fit.settings.changed(change) for change in mammo.training.kernel_choices(fit.settings)]
+            for fit in fits
         ]
-        for fit, own in zip(fits, choices, strict=True)
-    )
-    results = whole(executor.map_groups(window_error, items, cohort=cohort.shared))
-    errors = [[record.error for record in load_all(own)] for own in results]
-    return [
-        (own[np.argmin(error)] if own else fit.settings, error)
-        for fit, own, error in zip(fits, choices, errors, strict=True)
-    ]
+        items = (
+            [
+                replace(fit, settings=each.for_fits().changed({"training.folds": each.training.folds}))
+                for each in own
+            ]
+            for fit, own in zip(fits, choices, strict=True)
+        )
+        results = whole(executor.map_groups(training.window_error, items, cohort=self.shared))
+        errors = [[record.error for record in load_all(own)] for own in results]
+        return [
+            (own[np.argmin(error)] if own else fit.settings, error)
+            for fit, own, error in zip(fits, choices, errors, strict=True)
+        ]
 
+    def fit_all(self, executor: Executor, fits: Sequence[Fit]) -> list[Result]:
+        return executor.map(
+            training.fit_detector,
+            [replace(fit, settings=fit.settings.for_fits()) for fit in fits],
+            cohort=self.shared,
+        )
 
-def fit_all(executor: Executor, cohort: Cohort, fits: Sequence[Fit]) -> list[Result]:
-    return executor.map(
-        fit_detector, [replace(fit, settings=fit.settings.for_fits()) for fit in fits], cohort=cohort.shared
-    )
-
-
-def score_held_out(
-    executor: Executor, cohort: Cohort, rounds: Sequence[Sequence[tuple[Result, Array]]]
-) -> list[list[Result]]:
-    """Return each round's spots in every case, given each of its folds' detector and test rows."""
-    cases = [row if case.candidates else cohort.images[case.key] for row, case in enumerate(cohort.cases)]
-    fitted = [{row: detector for detector, test in folds for row in test.tolist()} for folds in rounds]
-    items = ([HeldOutCase(own[row], case) for row, case in enumerate(cases)] for own in fitted)
-    return whole(executor.map_groups(detect_held_out, items, cohort=cohort.shared))
+    def score_held_out(
+        self, executor: Executor, rounds: Sequence[Sequence[tuple[Result, Array]]]
+    ) -> list[list[Result]]:
+        """Return each round's spots in every case, given each of its folds' detector and test rows."""
+        cases = [row if case.candidates else self.images[case.key] for row, case in enumerate(self.cases)]
+        fitted = [{row: detector for detector, test in folds for row in test.tolist()} for folds in rounds]
+        items = ([training.HeldOutCase(own[row], case) for row, case in enumerate(cases)] for own in fitted)
+        return whole(executor.map_groups(training.detect_held_out, items, cohort=self.shared))
 
 
 def sweep_all(

@@ -10,7 +10,7 @@ from pathdist.mammo.marks import mm_to_pixels
 from pathdist_jobs.mammo.report import FINDING, NEAR_MISS, cluster_text
 from pathdist_jobs.mammo.stages.detection import CLOSE_SCORE, Detections
 from pathdist_jobs.workflow.answers import Answer, Outputs, Sheet
-from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset
 from pathdist_storage.store.handles import Result
 from pathdist_storage.tables.manifest import Case
@@ -20,23 +20,23 @@ LISTED_BELOW_THRESHOLD = 1.5
 PLAUSIBLE_CLUSTERS = 15
 CLUSTER_FIELDS = ("x", "y", "radius", "calcifications", "score")
 VARIABLES = {
-    "clusters": Variable(("image",), "float32", "clusters at the operating point; NaN if not answered"),
-    "score": Variable(("image",), "float32", "the highest threshold at which the image has a cluster"),
-    "pixel_mm": Variable(("image", "axis"), "float64", "size of a pixel at the breast", "mm"),
-    "spacing_source": Variable(("image",), "str", "what gave the pixel size"),
-    "threshold": Variable((), "float64", "the score of the operating point"),
-    "patient_clusters": Variable(("subject",), "int32", "clusters in the patient's answered images"),
-    "cluster_image": Variable(("cluster",), "str", "the image that the cluster is in"),
-    "cluster_x": Variable(("cluster",), "float32", "column of the cluster's middle", "pixels"),
-    "cluster_y": Variable(("cluster",), "float32", "row of the cluster's middle", "pixels"),
-    "cluster_radius": Variable(("cluster",), "float32", "radius of a circle round it", "pixels"),
-    "cluster_calcifications": Variable(("cluster",), "int32", "its spots at the operating point"),
-    "cluster_score": Variable(("cluster",), "float32", "the highest threshold at which it is a cluster"),
-    "spot_image": Variable(("spot",), "str", "the image that the possible calcification is in"),
-    "spot_x": Variable(("spot",), "float32", "its column", "pixels"),
-    "spot_y": Variable(("spot",), "float32", "its row", "pixels"),
-    "spot_score": Variable(("spot",), "float32", "its score"),
-    "spot_clustered": Variable(("spot",), "bool", "whether it is in a cluster at the operating point"),
+    "clusters": variable("image", "float32", "clusters at the operating point; NaN if not answered"),
+    "score": variable("image", "float32", "the highest threshold at which the image has a cluster"),
+    "pixel_mm": variable("image axis", "float64", "size of a pixel at the breast", "mm"),
+    "spacing_source": variable("image", "str", "what gave the pixel size"),
+    "threshold": variable("", "float64", "the score of the operating point"),
+    "patient_clusters": variable("subject", "int32", "clusters in the patient's answered images"),
+    "cluster_image": variable("cluster", "str", "the image that the cluster is in"),
+    "cluster_x": variable("cluster", "float32", "column of the cluster's middle", "pixels"),
+    "cluster_y": variable("cluster", "float32", "row of the cluster's middle", "pixels"),
+    "cluster_radius": variable("cluster", "float32", "radius of a circle round it", "pixels"),
+    "cluster_calcifications": variable("cluster", "int32", "its spots at the operating point"),
+    "cluster_score": variable("cluster", "float32", "the highest threshold at which it is a cluster"),
+    "spot_image": variable("spot", "str", "the image that the possible calcification is in"),
+    "spot_x": variable("spot", "float32", "its column", "pixels"),
+    "spot_y": variable("spot", "float32", "its row", "pixels"),
+    "spot_score": variable("spot", "float32", "its score"),
+    "spot_clustered": variable("spot", "bool", "whether it is in a cluster at the operating point"),
 }
 
 

@@ -8,14 +8,9 @@ import numpy as np
 from pathdist import mammo
 from pathdist.mammo.marks import MATCH_MM, Floats, Marks, distances
 from pathdist.mammo.settings import MammoSettings
+from pathdist_jobs.mammo.stages import reading
 from pathdist_jobs.mammo.stages.detection import Detections
-from pathdist_jobs.mammo.stages.reading import (
-    CLOSE_UP_PIXELS,
-    THUMBNAIL_PIXELS,
-    Input,
-    Squares,
-    draw_close_ups,
-)
+from pathdist_jobs.mammo.stages.reading import CLOSE_UP_PIXELS, Input
 from pathdist_jobs.report.content import Picture, Section, Shape, circle
 from pathdist_jobs.runtime.executor import Executor
 from pathdist_storage.store.handles import Result
@@ -40,13 +35,13 @@ def painter(
     squares = {row: _squares(detected, marked.get(row)) for row, detected in found.items()}
     ranked = sorted(squares, key=lambda row: (-found[row].score, images[row].source.digest))
     chosen = [row for row in ranked if len(squares[row])][:IMAGES_WITH_CLOSE_UPS]
-    items = [Squares(images[row], squares[row]) for row in chosen]
-    drawn = dict(zip(chosen, executor.map(draw_close_ups, items), strict=True))
+    items = [reading.Squares(images[row], squares[row]) for row in chosen]
+    drawn = dict(zip(chosen, executor.map(reading.draw_close_ups, items), strict=True))
 
     def pictures(row: int) -> list[Picture]:
         detected, marks = found[row], marked.get(row)
         size_mm, count = detected.size * detected.pixel_mm, len(detected.clusters)
-        scale = THUMBNAIL_PIXELS / size_mm.max()
+        scale = reading.THUMBNAIL_PIXELS / size_mm.max()
         caption = f"{count or 'no'} cluster{'s' * (count > 1)}; {detected.pixel_mm.mean():.3g} mm pixels"
         shapes = _shapes(detected, marks, np.zeros(2), scale, close=False)
         width, height = np.rint(size_mm * scale).astype(int).tolist()

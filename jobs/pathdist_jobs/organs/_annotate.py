@@ -6,16 +6,9 @@ from dataclasses import replace
 
 from pathdist_jobs.organs.inputs import LAYOUT, input_of
 from pathdist_jobs.organs.outputs import Findings
+from pathdist_jobs.organs.stages import segmentation
 from pathdist_jobs.organs.stages.export import SegmentedSeries, write_seg
-from pathdist_jobs.organs.stages.segmentation import (
-    AnyModel,
-    Block,
-    Input,
-    Segmented,
-    VotedScan,
-    segment_scan,
-    vote_on_block,
-)
+from pathdist_jobs.organs.stages.segmentation import AnyModel, Input, Segmented, VotedScan
 from pathdist_jobs.runtime.executor import Executor
 from pathdist_jobs.runtime.options import StrPath
 from pathdist_jobs.workflow.answers import Dataset
@@ -92,12 +85,16 @@ def classes_of(model: Model) -> Classes:
 def apply_model(executor: Executor, scans: Sequence[Input], model: AnyModel) -> list[Result[Segmented]]:
     """A scan too large for one task has its blocks voted on apart."""
     scans = [replace(given, mask=None) for given in scans]
-    results = executor.map(segment_scan, map(VotedScan, scans), model=model)
+    results = executor.map(segmentation.segment_scan, map(VotedScan, scans), model=model)
     large = {row: each.blocks for row, each in enumerate(load_any(results, "blocks")) if each and each.blocks}
-    blocks = [[Block(scans[row], number) for number in range(count)] for row, count in large.items()]
+    blocks = [
+        [segmentation.Block(scans[row], number) for number in range(count)] for row, count in large.items()
+    ]
     voted = map(
-        VotedScan, [scans[row] for row in large], executor.map_groups(vote_on_block, blocks, model=model)
+        VotedScan,
+        [scans[row] for row in large],
+        executor.map_groups(segmentation.vote_on_block, blocks, model=model),
     )
-    for row, result in zip(large, executor.map(segment_scan, voted, model=model), strict=True):
+    for row, result in zip(large, executor.map(segmentation.segment_scan, voted, model=model), strict=True):
         results[row] = result
     return results

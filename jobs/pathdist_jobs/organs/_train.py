@@ -11,27 +11,9 @@ from pathdist.errors import RefusedError
 from pathdist.organs.settings import PRESETS, EvaluationSettings, OrgansSettings
 from pathdist_jobs.organs.inputs import LAYOUT, input_of, named_classes
 from pathdist_jobs.organs.report import plan_section
+from pathdist_jobs.organs.stages import training
 from pathdist_jobs.organs.stages.segmentation import Input, Trained
-from pathdist_jobs.organs.stages.training import (
-    Components,
-    Grown,
-    PlannedTree,
-    Samples,
-    Surveys,
-    Training,
-    TrainingScan,
-    UnseenScan,
-    VotedOrgan,
-    assemble_model,
-    bin_and_embed,
-    fit_refiner,
-    gather_forest,
-    grow_tree,
-    plan_training,
-    sample_scan,
-    survey_scan,
-    vote_out_of_fold,
-)
+from pathdist_jobs.organs.stages.training import Training
 from pathdist_jobs.runtime.executor import Executor, whole
 from pathdist_jobs.runtime.options import StrPath
 from pathdist_jobs.workflow.answers import Answer, Dataset, Outputs, too_few_cases
@@ -43,13 +25,13 @@ from pathdist_jobs.workflow.record import RunRecord
 from pathdist_jobs.workflow.saving import Destination
 from pathdist_jobs.workflow.settings import choose_settings
 from pathdist_storage.encoding.digests import fingerprint
-from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset
 from pathdist_storage.store.handles import Result, load_all, load_any
 from pathdist_storage.tables.classes import Classes
 from pathdist_storage.tables.manifest import Case
 
-VARIABLES = {"contoured": Variable(("image", "class"), "bool", "whether the model learnt the organ from it")}
+VARIABLES = {"contoured": variable("image class", "bool", "whether the model learnt the organ from it")}
 NO_ORGAN: Result = Result(
     "", "skipped", "the mask holds none of the classes, so nothing is known of this scan"
 )
@@ -109,9 +91,9 @@ def train(
     inputs = resolve_inputs(executor, record, listed, masks=True)
 
     cohort = gather_cohort(executor, record, inputs.cases, named, chosen)
-    ((training, fitted),) = fit_all(executor, cohort, [(list(range(len(cohort.rows))), seed)], chosen)
+    ((trained, fitted),) = fit_all(executor, cohort, [(list(range(len(cohort.rows))), seed)], chosen)
 
-    plan = training.planned.load("kind", "spacing", "partners", "edges")
+    plan = trained.planned.load("kind", "spacing", "partners", "edges")
     about = {
         "classes": [[value, *names] for value, names in cohort.classes.items()],
         "kind": plan.kind,
@@ -154,7 +136,7 @@ def gather_cohort(
 ) -> Cohort:
     """Read every scan and mask once, and find which classes they hold."""
     inputs = [input_of(case) for case in cases]
-    surveyed = executor.map(survey_scan, inputs, named=named)
+    surveyed = executor.map(training.survey_scan, inputs, named=named)
     found = {row: each for row, each in enumerate(load_any(surveyed, "values", "unnamed")) if each}
     for row, each in found.items():
         if not len(each.values) and settings.patches.absent == "unknown":
@@ -191,28 +173,40 @@ def fit_all(
     if not all(classes):
         raise RefusedError("too few patients to evaluate: a split leaves no organ to learn from")
     surveys = [
-        Surveys([cohort.surveyed[cohort.rows[i]] for i in at], cohort.groups[at].tolist(), list(learnt), seed)
+        training.Surveys(
+            [cohort.surveyed[cohort.rows[i]] for i in at], cohort.groups[at].tolist(), list(learnt), seed
+        )
         for (at, seed), learnt in zip(fits, classes, strict=True)
     ]
     for_plans = settings.model_copy(update={"evaluation": EvaluationSettings()})
-    [plans] = whole([executor.map(plan_training, surveys, settings=for_plans)])
+    [plans] = whole([executor.map(training.plan_training, surveys, settings=for_plans)])
     trainings = list(map(Training, classes, plans, (seed for _, seed in fits)))
     inputs, numbered = [[cohort.inputs[i] for i in at] for at, _ in fits], list(enumerate(trainings))
 
-    scans = [[TrainingScan(t, given, i) for i, given in enumerate(inputs[n])] for n, t in numbered]
-    sampled = whole(executor.map_groups(sample_scan, scans, named=cohort.named))
-    [embedded] = whole([executor.map(bin_and_embed, map(Samples, trainings, sampled))])
-    planned = [[PlannedTree(t, embedded[n], i) for i in range(settings.forest.trees)] for n, t in numbered]
-    trees = whole(executor.map_groups(grow_tree, planned))
-    [forests] = whole([executor.map(gather_forest, map(Grown, sampled, trees))])
+    scans = [[training.TrainingScan(t, given, i) for i, given in enumerate(inputs[n])] for n, t in numbered]
+    sampled = whole(executor.map_groups(training.sample_scan, scans, named=cohort.named))
+    [embedded] = whole([executor.map(training.bin_and_embed, map(training.Samples, trainings, sampled))])
+    planned = [
+        [training.PlannedTree(t, embedded[n], i) for i in range(settings.forest.trees)] for n, t in numbered
+    ]
+    trees = whole(executor.map_groups(training.grow_tree, planned))
+    [forests] = whole([executor.map(training.gather_forest, map(training.Grown, sampled, trees))])
 
     folds = [plan.folds.tolist() for plan in load_all(plans, "folds")]
     unseen = [
-        [UnseenScan(t, forests[n], inputs[n][i], fold) for i, fold in enumerate(folds[n]) if fold >= 0]
+        [
+            training.UnseenScan(t, forests[n], inputs[n][i], fold)
+            for i, fold in enumerate(folds[n])
+            if fold >= 0
+        ]
         for n, t in numbered
     ]
-    voted = whole(executor.map_groups(vote_out_of_fold, unseen, named=cohort.named))
-    organs = [[VotedOrgan(t, voted[n], label + 1) for label in range(len(t.classes))] for n, t in numbered]
-    refiners = whole(executor.map_groups(fit_refiner, organs))
-    [models] = whole([executor.map(assemble_model, map(Components, trainings, forests, voted, refiners))])
+    voted = whole(executor.map_groups(training.vote_out_of_fold, unseen, named=cohort.named))
+    organs = [
+        [training.VotedOrgan(t, voted[n], label + 1) for label in range(len(t.classes))] for n, t in numbered
+    ]
+    refiners = whole(executor.map_groups(training.fit_refiner, organs))
+    [models] = whole(
+        [executor.map(training.assemble_model, map(training.Components, trainings, forests, voted, refiners))]
+    )
     return list(zip(trainings, models, strict=True))

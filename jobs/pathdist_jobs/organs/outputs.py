@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pathdist_jobs.organs.report import plane_pictures, volumes_section
 from pathdist_jobs.organs.stages.segmentation import Segmented
 from pathdist_jobs.workflow.answers import Answer, CaseFile, Outputs, Sheet, file_stem
-from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset
 from pathdist_storage.store.handles import Result, load_any
 from pathdist_storage.tables.manifest import Case
@@ -20,15 +20,13 @@ TRUNCATED, NOT_FOUND = "truncated", "not found"
 # A volume has changed, for changes.csv, if it differs by this share.
 VOLUME_MARGIN = 0.05
 VARIABLES = {
-    "volume_ml": Variable(
-        ("image", "class"), "float64", "volume within the scan; NaN if none is known", "ml"
-    ),
-    "voxels": Variable(("image", "class"), "float64", "voxels or pixels; NaN if the case was not answered"),
-    "note": Variable(("image", "class"), "str", "truncated at the scan's edge, not found, or empty"),
-    "agreement": Variable(("image",), "float32", "how far the matched patches agree, from 0 to 1"),
-    "mask": Variable(("image",), "str", "the label map, relative to the results folder"),
-    "patient_volume_ml": Variable(
-        ("subject", "class"), "float64", "median over the patient's plausible scans that hold it whole", "ml"
+    "volume_ml": variable("image class", "float64", "volume within the scan; NaN if none is known", "ml"),
+    "voxels": variable("image class", "float64", "voxels or pixels; NaN if the case was not answered"),
+    "note": variable("image class", "str", "truncated at the scan's edge, not found, or empty"),
+    "agreement": variable("image", "float32", "how far the matched patches agree, from 0 to 1"),
+    "mask": variable("image", "str", "the label map, relative to the results folder"),
+    "patient_volume_ml": variable(
+        "subject class", "float64", "median over the patient's plausible scans that hold it whole", "ml"
     ),
 }
 

@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import json
-import math
 import platform
 import time
 from collections import Counter
@@ -10,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from pydantic_core import to_jsonable_python
 
 from pathdist.errors import NoAnswerError
 from pathdist.settings import Settings
@@ -20,17 +20,17 @@ from pathdist_jobs.workflow.answers import ANSWERED, Answer, Dataset, Outputs, S
 from pathdist_jobs.workflow.inputs import Inputs
 from pathdist_jobs.workflow.record import RunRecord
 from pathdist_jobs.workflow.report_data import page_data
-from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset, zarr_files
 from pathdist_storage.results.folder import VERSION
 from pathdist_storage.tables.manifest import Case
 from pathdist_storage.tables.table import csv_bytes
 
 CASE_VARIABLES = {
-    "patient": Variable(("image",), "str", "the patient's id; empty if the input gives none"),
-    "status": Variable(("image",), "str", "ok, flagged, skipped or failed"),
-    "reason": Variable(("image",), "str", "why the status is not ok"),
-    "manifest": Variable(("image", "column"), "str", "the manifest's other columns, if it has any"),
+    "patient": variable("image", "str", "the patient's id; empty if the input gives none"),
+    "status": variable("image", "str", "ok, flagged, skipped or failed"),
+    "reason": variable("image", "str", "why the status is not ok"),
+    "manifest": variable("image column", "str", "the manifest's other columns, if it has any"),
 }
 LIBRARIES = ("pathdist", "numpy", "numba", "distributed", "zarr", "xarray")
 
@@ -59,18 +59,32 @@ def publish(
     )
     carried = _carried(inputs, answers)
     dataset = _dataset(record, carried, answers, outputs)
-    summary = _summary(executor, record, inputs, answers, outputs, settings, seed) | {
+    summary = _summary(executor, record, inputs, answers) | {
+        "seed": seed,
+        "settings": settings,
+        **({"metrics": outputs.metrics} if outputs.metrics else {}),
         "new_failures": new_failures,
         "changed_cases": len({row[0] for row in changed or ()}),
         "exit_status": 1 if not after.answered else 3 if new_failures else 0,
     }
+    summary = to_jsonable_python(summary, inf_nan_mode="null", fallback=lambda array: array.tolist())
     if executor.usage.used:
         executor.usage.save(executor.store)
+
+    def files() -> Iterator[tuple[str, bytes]]:
+        yield from ((f"results.zarr/{name}", data) for name, data in zarr_files(dataset).items())
+        yield from _tables(carried, answers, outputs, changed)
+        for file in outputs.files:
+            after.owners[file.name] = file.case.key
+            yield file.name, file.data
+        yield changes.FILE, after.to_bytes()
+        yield "report.html", render(page_data(summary, answers, outputs, changed or []))
+        summary["timings"]["total"] = time.perf_counter() - record.clock
+        yield "run.json", json.dumps(summary, indent=2, ensure_ascii=False).encode(errors="backslashreplace")
+
     keeps_earlier = not after.answered and before and before.answered
     if record.out and not keeps_earlier:
-        record.out.publish(
-            record.name, _files(record, carried, answers, outputs, dataset, summary, after, changed)
-        )
+        record.out.publish(record.name, files())
         executor.check_nobody_forgotten()
     dataset = dataset.assign_attrs(summary=summary)
     if not after.answered:
@@ -99,13 +113,7 @@ def _dataset(record: RunRecord, carried: list[str], answers: Sequence[Answer], o
 
 
 def _summary(
-    executor: Executor,
-    record: RunRecord,
-    inputs: Inputs,
-    answers: Sequence[Answer],
-    outputs: Outputs,
-    settings: Settings | Mapping[str, Any],
-    seed: int | None,
+    executor: Executor, record: RunRecord, inputs: Inputs, answers: Sequence[Answer]
 ) -> dict[str, Any]:
     def counted(counts: Counter[str]) -> dict[str, int]:
         return {kind: counts[kind] for kind in ("total", "computed", "reused", "failed")}
@@ -114,7 +122,7 @@ def _summary(
         "failed" if a.status == "failed" else "computed" if a.result.fresh else "reused" for a in answers
     ]
     statuses = Counter(answer.status for answer in answers)
-    summary = {
+    return {
         "format": "pathdist-results",
         "version": VERSION,
         "command": record.command,
@@ -127,39 +135,16 @@ def _summary(
         "forgotten": len(inputs.manifest.cases) - len(inputs.cases),
         "stages": {name: counted(counts) for name, counts in executor.counts.items()},
         "notes": record.notes,
-        "seed": seed,
-        "settings": settings.model_dump(mode="json") if isinstance(settings, Settings) else settings,
         "digests": {"models": record.models, "recipes": sorted(executor.usage.used)},
         "versions": {name: importlib.metadata.version(name) for name in LIBRARIES}
         | {"python": platform.python_version()},
         "timings": {"total": time.perf_counter() - record.clock, **executor.seconds},
     }
-    return _plain(summary | ({"metrics": outputs.metrics} if outputs.metrics else {}))
 
 
-def _plain(value: Any) -> Any:
-    """Return ``value`` as strict JSON, which has null for NaN."""
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if isinstance(value, np.ndarray | np.generic):
-        return _plain(value.tolist())
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _files(
-    record: RunRecord,
-    carried: list[str],
-    answers: Sequence[Answer],
-    outputs: Outputs,
-    dataset: Dataset,
-    summary: dict[str, Any],
-    decisions: changes.Decisions,
-    changed: list[tuple[Any, ...]] | None,
+def _tables(
+    carried: list[str], answers: Sequence[Answer], outputs: Outputs, changed: list[tuple[Any, ...]] | None
 ) -> Iterator[tuple[str, bytes]]:
-    for name, data in zarr_files(dataset).items():
-        yield f"results.zarr/{name}", data
     cases = ((a.case, a.case.patient, a.status, a.reason) for a in answers)
     sheets = {"cases.csv": Sheet(("image", "patient", "status", "reason"), cases), **outputs.sheets}
     if changed is not None:
@@ -167,13 +152,6 @@ def _files(
     for name, sheet in sheets.items():
         spelt = _spelt(sheet, carried, answers) if name in ("cases.csv", "results.csv") else sheet
         yield name, csv_bytes(*spelt)
-    for file in outputs.files:
-        decisions.owners[file.name] = file.case.key
-        yield file.name, file.data
-    yield changes.FILE, decisions.to_bytes()
-    yield "report.html", render(page_data(summary, answers, outputs, changed or []))
-    summary["timings"]["total"] = time.perf_counter() - record.clock
-    yield "run.json", json.dumps(summary, indent=2, ensure_ascii=False).encode(errors="backslashreplace")
 
 
 def _spelt(sheet: Sheet, carried: list[str], answers: Sequence[Answer]) -> Sheet:

@@ -71,9 +71,14 @@ class Variable:
 Schema = Mapping[str, Variable]
 
 
+def variable(dims: str, dtype: str, meaning: str, units: str = "") -> Variable:
+    """Declare an array. Spaces separate its ``dims``."""
+    return Variable(tuple(dims.split()), dtype, meaning, units)
+
+
 def stored(dims: str, dtype: str, meaning: str, units: str = "", *, name: str = "") -> Any:
-    """Declare a field of a `Record`. Spaces part the ``dims``; ``name`` is the store's, if that differs."""
-    return name, Variable(tuple(dims.split()), dtype, meaning, units)
+    """Declare a field of a `Record`. ``name`` is the store's, if that differs."""
+    return name, variable(dims, dtype, meaning, units)
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(stored,))
@@ -86,11 +91,11 @@ class Record:
 
     def __init_subclass__(cls) -> None:
         parents = [parent for parent in cls.__bases__ if issubclass(parent, Record)]
-        schema = {name: variable for parent in parents for name, variable in parent.schema.items()}
+        schema = {name: each for parent in parents for name, each in parent.schema.items()}
         fields = {field: name for parent in parents for field, name in parent.fields.items()}
         for field in cls.__annotations__:
-            name, variable = getattr(cls, field)
-            fields[field], schema[name or field] = name or field, variable
+            name, declared = getattr(cls, field)
+            fields[field], schema[name or field] = name or field, declared
             delattr(cls, field)
         cls.schema, cls.fields = schema, fields
 

@@ -8,6 +8,7 @@ from pathdist.biopsy.settings import BiopsySettings
 from pathdist_jobs.biopsy._evaluate.held_out import apply_models, cross_validate
 from pathdist_jobs.biopsy._evaluate.placement import read_mask_values
 from pathdist_jobs.biopsy._evaluate.scores import score
+from pathdist_jobs.biopsy._train import Labelled
 from pathdist_jobs.biopsy.inputs import LAYOUT, biopsy_settings, read_scales
 from pathdist_jobs.biopsy.terms import read_terms
 from pathdist_jobs.runtime.executor import Executor
@@ -89,11 +90,12 @@ def evaluate(
     known = read_terms(record, listed, vocabulary or (models[0].fitted["vocabulary"] if models else None))
     values = read_mask_values(record, listed, classes, known.terms)
     inputs = resolve_inputs(executor, record, listed, masks=bool(values))
+    labelled = Labelled(inputs.cases, known, stated)
 
     if models:
-        comparison = apply_models(executor, record, models, encoder, inputs, known, stated, values)
+        comparison = apply_models(executor, record, models, encoder, labelled, values)
     else:
-        comparison = cross_validate(executor, record, variants, inputs.cases, known, stated, values, seed)
+        comparison = cross_validate(executor, record, variants, labelled, values, seed)
     chosen = next(iter(variants.values()))
     answers, outputs = score(executor, inputs.cases, comparison, chosen.evaluation.replicates, seed)
     return publish(executor, record, inputs, answers, outputs, chosen, seed)

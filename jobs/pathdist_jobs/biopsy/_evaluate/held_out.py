@@ -15,20 +15,17 @@ from pathdist.evaluation.multilabel import mean_defined
 from pathdist.reports.vocabulary import spelling_key
 from pathdist_jobs.biopsy._annotate import apply_model, encoders_of
 from pathdist_jobs.biopsy._evaluate.placement import MaskedRegions, MaskValues
-from pathdist_jobs.biopsy._train import Cohort, describe_labelled, fit_all, terms_to_learn
+from pathdist_jobs.biopsy._train import Cohort, Labelled, fit_all, terms_to_learn
 from pathdist_jobs.biopsy.cases import Described
 from pathdist_jobs.biopsy.stages.scoring import Split, predict_held_out
-from pathdist_jobs.biopsy.terms import KnownTerms
 from pathdist_jobs.runtime.executor import Executor
 from pathdist_jobs.runtime.options import StrPath
 from pathdist_jobs.workflow.evaluating import SAVED_MODELS, note_unscored, refuse_training_patients
-from pathdist_jobs.workflow.inputs import Inputs
 from pathdist_jobs.workflow.record import RunRecord
 from pathdist_storage.encoding.schema import Array
 from pathdist_storage.models.encoders import find_encoder
 from pathdist_storage.models.model import Model
 from pathdist_storage.store.handles import load_all
-from pathdist_storage.tables.manifest import Case
 
 Round = tuple[int, list[tuple[Array, Array]]]
 """A repeat, and the splits whose test images are scored together."""
@@ -70,24 +67,23 @@ def apply_models(
     record: RunRecord,
     models: Sequence[Model],
     moved: StrPath | Sequence[StrPath] | None,
-    inputs: Inputs,
-    known: KnownTerms,
-    stated: dict[str, float],
+    labelled: Labelled,
     values: MaskValues,
 ) -> Comparison:
-    cases = inputs.cases
+    cases, known = labelled.cases, labelled.known
     refuse_training_patients(models, cases)
     keys = [[spelling_key(term) for term in model.about["terms"]] for model in models]
     shared = set.intersection(*map(set, keys))
     terms = [term for term in models[0].about["terms"] if spelling_key(term) in shared]
     if shared.isdisjoint(map(spelling_key, known.terms)):
-        raise RefusedError(f"{inputs.manifest.table.path} has none of the terms that these models all know")
+        raise RefusedError("the manifest has none of the terms that these models all know")
     note_unscored(record, [term for term in known.terms if spelling_key(term) not in shared])
     applied = [
-        apply_model(executor, record, model, encoders_of(model, moved), cases, stated) for model in models
+        apply_model(executor, record, model, encoders_of(model, moved), cases, labelled.stated)
+        for model in models
     ]
     masks = [MaskedRegions.read(executor, cases, [each.described for each in own], values) for own in applied]
-    cohort = Cohort.of(cases, [described for _, described in masks], known, terms)
+    cohort = labelled.cohort([described for _, described in masks], terms)
     columns = [[own.index(spelling_key(term)) for term in terms] for own in keys]
     predictions = []
     for model, annotated, own, (masked, _) in zip(models, applied, columns, masks, strict=True):
@@ -105,9 +101,7 @@ def cross_validate(
     executor: Executor,
     record: RunRecord,
     variants: Mapping[tuple[str, Any], BiopsySettings],
-    cases: Sequence[Case],
-    known: KnownTerms,
-    stated: dict[str, float],
+    labelled: Labelled,
     values: MaskValues,
     seed: int,
 ) -> Comparison:
@@ -117,29 +111,22 @@ def cross_validate(
     ways = {}
     for key, settings in {way(settings): settings for settings in variants.values()}.items():
         encoders = [find_encoder(name) for name in settings.encoders.names]
-        described, _ = describe_labelled(executor, cases, known, stated, settings, encoders)
-        ways[key] = MaskedRegions.read(executor, cases, described, values)
+        described, _ = labelled.describe(executor, settings, encoders)
+        ways[key] = MaskedRegions.read(executor, labelled.cases, described, values)
     settings = next(iter(variants.values()))
-    cohort = Cohort.of(cases, [described for _, described in ways.values()], known, known.terms)
+    cohort = labelled.cohort([described for _, described in ways.values()], labelled.known.terms)
     terms = terms_to_learn(record, cohort, settings.min_patients)
-    cohort = replace(cohort, terms=[known.terms[term] for term in terms], targets=cohort.targets[:, terms])
+    cohort = replace(cohort, terms=[cohort.terms[term] for term in terms], targets=cohort.targets[:, terms])
     rounds, protocol = _rounds(cohort, settings.evaluation, seed)
     majority = np.full((len(rounds), *cohort.targets.shape), np.nan, np.float32)
     for number, (_, splits) in enumerate(rounds):
         for train, test in splits:
             majority[number, test] = np.nan_to_num(mean_defined(cohort.targets[train], axis=0))
-    predictions = [
-        _predicted(
-            executor,
-            HeldOutPredictions(*names, majority.copy(), [], ways[way(own)][0]),
-            cohort,
-            ways[way(own)][1],
-            own,
-            rounds,
-            seed,
-        )
-        for names, own in variants.items()
-    ]
+    predictions = []
+    for (method, maker), own in variants.items():
+        masked, described = ways[way(own)]
+        prevalence = HeldOutPredictions(method, maker, majority.copy(), [], masked)
+        predictions.append(_predicted(executor, prevalence, cohort, described, own, rounds, seed))
     split_count = len(rounds) // settings.evaluation.repeats
     return Comparison(cohort, ways[way(settings)][1], predictions, majority, protocol, split_count)
 
@@ -202,6 +189,5 @@ def _rounds(cohort: Cohort, settings: EvaluationSettings, seed: int) -> tuple[li
         together = [[split] for split in splits]
         protocol = f"The mean of {settings.splits} splits, training on {settings.train_share:.0%} of patients"
     repeated = f", each fitted {settings.repeats} times" if settings.repeats > 1 else ""
-    return [
-        (repeat, splits) for splits in together for repeat in range(settings.repeats)
-    ], f"{protocol}{repeated}."
+    rounds = [(repeat, splits) for splits in together for repeat in range(settings.repeats)]
+    return rounds, f"{protocol}{repeated}."

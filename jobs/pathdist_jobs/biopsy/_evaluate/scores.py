@@ -20,7 +20,7 @@ from pathdist_jobs.biopsy.terms import TRUTH
 from pathdist_jobs.runtime.executor import Executor, whole
 from pathdist_jobs.workflow.answers import Answer, Outputs, Sheet
 from pathdist_jobs.workflow.evaluating import BOUNDS, Figure, add_figures, with_bounds
-from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset
 from pathdist_storage.store.handles import load_all
 from pathdist_storage.tables.manifest import Case
@@ -28,25 +28,19 @@ from pathdist_storage.tables.manifest import Case
 BASELINE = "majority"
 MACRO_NAMES = ("hamming_accuracy", "macro_auc", "macro_average_precision", *TERM_METRICS[3:])
 VARIABLES = TRUTH | {
-    "probability": Variable(
-        ("learner", "image", "term"), "float32", "held-out probability, the mean over rounds"
+    "probability": variable("learner image term", "float32", "held-out probability, the mean over rounds"),
+    "per_term": variable("learner term metric bound", "float64", "score and its 95% interval"),
+    "macro": variable("learner metric bound", "float64", "mean over terms; for accuracy, Hamming accuracy"),
+    "predicted": variable("learner bin", "float64", "mean probability in each tenth of its range"),
+    "observed": variable("learner bin bound", "float64", "share present in that tenth"),
+    "patients_with": variable("term", "int32", "patients with the term"),
+    "difference": variable(
+        "learner metric bound", "float64", "macro less the first learner's, on the same draws of patients"
     ),
-    "per_term": Variable(("learner", "term", "metric", "bound"), "float64", "score and its 95% interval"),
-    "macro": Variable(
-        ("learner", "metric", "bound"), "float64", "mean over terms; for accuracy, Hamming accuracy"
-    ),
-    "predicted": Variable(("learner", "bin"), "float64", "mean probability in each tenth of its range"),
-    "observed": Variable(("learner", "bin", "bound"), "float64", "share present in that tenth"),
-    "patients_with": Variable(("term",), "int32", "patients with the term"),
-    "difference": Variable(
-        ("learner", "metric", "bound"),
-        "float64",
-        "macro less the first learner's, on the same draws of patients",
-    ),
-    "variance": Variable(("learner", "term"), "float64", "of the term's accuracy over holdout splits"),
-    "macro_variance": Variable(("learner",), "float64", "of Hamming accuracy over holdout splits"),
-    "region_auc": Variable(("learner", "term", "bound"), "float64", "AUC of regions against the masks"),
-    "macro_region_auc": Variable(("learner", "bound"), "float64", "its mean over terms"),
+    "variance": variable("learner term", "float64", "of the term's accuracy over holdout splits"),
+    "macro_variance": variable("learner", "float64", "of Hamming accuracy over holdout splits"),
+    "region_auc": variable("learner term bound", "float64", "AUC of regions against the masks"),
+    "macro_region_auc": variable("learner bound", "float64", "its mean over terms"),
 }
 
 
@@ -61,9 +55,8 @@ def score(
     probability = np.full((len(names), *truth.shape), np.nan)
     probability[:, cohort.rows] = mean_defined(rounds, axis=1)
     values = {"truth": truth, "probability": probability, "patients_with": cohort.patients_with(1)}
-    made_from = [case.source.digest for case in cases]
-    values |= _scores(executor, comparison, rounds, replicates, seed, made_from)
-    values |= _region_scores(executor, comparison, replicates, seed, made_from)
+    values |= _scores(executor, comparison, rounds, replicates, seed)
+    values |= _region_scores(executor, comparison, replicates, seed)
     dataset = declared_dataset(
         VARIABLES, values, learner=names, term=terms, metric=list(TERM_METRICS), bound=list(BOUNDS)
     )
@@ -107,19 +100,14 @@ def _figures(values: dict[str, NDArray[Any]], names: Sequence[str], terms: Seque
 
 
 def _scores(
-    executor: Executor,
-    comparison: Comparison,
-    probability: NDArray[Any],
-    replicates: int,
-    seed: int,
-    made_from: list[str],
+    executor: Executor, comparison: Comparison, probability: NDArray[Any], replicates: int, seed: int
 ) -> dict[str, NDArray[Any]]:
     cohort, (methods, rounds) = comparison.cohort, probability.shape[:2]
     # Prevalence differs a little between folds; that must not pass for a ranking of the images.
     baseline = probability[-1]
     probability[-1] = np.where(np.isnan(baseline), np.nan, mean_defined(baseline, axis=1)[:, None])
     scored = executor.share(
-        Scored(probability=probability, truth=cohort.targets, groups=cohort.groups), made_from
+        Scored(probability=probability, truth=cohort.targets, groups=cohort.groups), cohort.used
     )
     indices = ([(method, number) for number in range(rounds)] for method in range(methods))
     results = whole(
@@ -148,7 +136,7 @@ def _scores(
 
 
 def _region_scores(
-    executor: Executor, comparison: Comparison, replicates: int, seed: int, made_from: list[str]
+    executor: Executor, comparison: Comparison, replicates: int, seed: int
 ) -> dict[str, NDArray[Any]]:
     cohort, predictions = comparison.cohort, comparison.predictions
     groups = dict(zip(cohort.rows, cohort.groups.tolist(), strict=True))
@@ -159,7 +147,7 @@ def _region_scores(
             return {}
         rounds = np.ndindex(len(held_out.located))
         results = executor.map(
-            score_round, rounds, scored=executor.share(scored, made_from), replicates=replicates, seed=seed
+            score_round, rounds, scored=executor.share(scored, cohort.used), replicates=replicates, seed=seed
         )
         scores = mean_defined([result.load().scores for result in results], axis=0)
         auc[:, row] = scores[..., TERM_METRICS.index("auc")]

@@ -8,9 +8,7 @@ from pathdist.mammo.settings import PRESETS
 from pathdist_jobs.mammo._annotate import open_detector
 from pathdist_jobs.mammo._evaluate.held_out import apply_models, cross_validate
 from pathdist_jobs.mammo._evaluate.scores import score
-from pathdist_jobs.mammo.cohort import (
-    read_marked,
-)
+from pathdist_jobs.mammo.cohort import read_marked
 from pathdist_jobs.runtime.executor import Executor
 from pathdist_jobs.runtime.options import StrPath
 from pathdist_jobs.workflow.answers import Dataset

@@ -7,15 +7,7 @@ from typing import Any
 from pathdist.mammo.settings import MammoSettings
 from pathdist_jobs.mammo._annotate import apply_model
 from pathdist_jobs.mammo._evaluate.report import cost_sections
-from pathdist_jobs.mammo.cohort import (
-    Cohort,
-    Marked,
-    choose_kernels,
-    extract_all,
-    fit_all,
-    score_held_out,
-    training_cases,
-)
+from pathdist_jobs.mammo.cohort import Cohort, Marked
 from pathdist_jobs.mammo.report import kernel_section
 from pathdist_jobs.mammo.stages.scoring import Trial, compare_updates, measure_costs
 from pathdist_jobs.mammo.stages.training import Fit
@@ -69,22 +61,22 @@ def apply_models(executor: Executor, marked: Marked, models: Sequence[Model]) ->
 def cross_validate(
     executor: Executor, marked: Marked, variants: Sequence[MammoSettings], seed: int
 ) -> Comparison:
-    extracted = [extract_all(executor, marked, variant, seed) for variant in variants]
+    extracted = [marked.extract_all(executor, variant, seed) for variant in variants]
     results = ok_for_all(extracted)
     rows = marked.usable(results)
     evaluation = variants[0].evaluation
     predictions, kernels, costs, updates = [], list[Section](), dict[str, Any](), None
     for variant, own in zip(variants, extracted, strict=True):
-        cohort = Cohort.of(executor, training_cases(marked, rows, own), marked)
+        cohort = Cohort.of(executor, marked.training_cases(rows, own), marked)
         rounds = [cohort.folds(evaluation.folds, seed + repeat) for repeat in range(evaluation.repeats)]
         fits = [
             Fit(variant, train, seed + repeat) for repeat, folds in enumerate(rounds) for train, _ in folds
         ]
-        chosen = choose_kernels(executor, cohort, fits)
+        chosen = cohort.choose_kernels(executor, fits)
         fits = [replace(fit, settings=settings) for fit, (settings, _) in zip(fits, chosen, strict=True)]
-        fitted = iter(fit_all(executor, cohort, fits))
-        scored = score_held_out(
-            executor, cohort, [[(next(fitted), test) for _, test in folds] for folds in rounds]
+        fitted = iter(cohort.fit_all(executor, fits))
+        scored = cohort.score_held_out(
+            executor, [[(next(fitted), test) for _, test in folds] for folds in rounds]
         )
         predictions.append(HeldOutPredictions(variant.method, scored, variant.link_mm, None))
         if evaluation.paper_tables:

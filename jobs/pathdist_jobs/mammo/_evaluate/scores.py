@@ -22,7 +22,7 @@ from pathdist_jobs.runtime.executor import Executor
 from pathdist_jobs.workflow.answers import Answer, Dataset, Outputs, Sheet
 from pathdist_jobs.workflow.evaluating import BOUNDS, Figure, add_figures, with_bounds
 from pathdist_jobs.workflow.record import RunRecord
-from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset
 from pathdist_storage.store.handles import Result, load_all, load_any
 
@@ -42,16 +42,10 @@ HEADLINES = {
 }
 OUTCOMES = ("sensitivity", "false_positives_per_image")
 VARIABLES = {
-    "sensitivity": Variable(
-        ("learner", "curve", "rate", "bound"), "float32", "at most that many false positives"
-    ),
-    "difference": Variable(
-        ("pair", "curve", "rate", "bound"), "float32", "in sensitivity, on the same patients"
-    ),
-    "outcome": Variable(("learner", "figure", "bound"), "float32", "at a saved model's own operating point"),
-    "resampled": Variable(
-        ("learner", "curve", "rate", "statistic"), "float32", "over the paper's draws of images"
-    ),
+    "sensitivity": variable("learner curve rate bound", "float32", "at most that many false positives"),
+    "difference": variable("pair curve rate bound", "float32", "in sensitivity, on the same patients"),
+    "outcome": variable("learner figure bound", "float32", "at a saved model's own operating point"),
+    "resampled": variable("learner curve rate statistic", "float32", "over the paper's draws of images"),
 }
 
 
@@ -159,9 +153,9 @@ def _judged(answer: Answer, sweep: Sweep, threshold: float) -> Answer:
 
 
 def _by_name(scores: Dataset) -> Iterator[tuple[str, Any]]:
-    for variable, dimension in (("sensitivity", "learner"), ("difference", "pair")):
+    for figures, dimension in (("sensitivity", "learner"), ("difference", "pair")):
         for index, name in enumerate(scores[dimension].values.tolist()):
-            yield name, scores[variable][index]
+            yield name, scores[figures][index]
 
 
 def _figures(scores: Dataset) -> Iterator[Figure]:

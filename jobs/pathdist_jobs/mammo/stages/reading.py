@@ -84,10 +84,8 @@ def draw_close_ups(item: Squares) -> CloseUps:
     drawn = []
     for left, top, side in item.squares_mm:
         step = side / CLOSE_UP_PIXELS
-        (x, y), (across, down) = (
-            mm_to_pixels(np.add((left, top), step / 2), mammogram.pixel_mm),
-            step / np.array(mammogram.pixel_mm),
-        )
+        x, y = mm_to_pixels(np.add((left, top), step / 2), mammogram.pixel_mm)
+        across, down = step / np.array(mammogram.pixel_mm)
         options: dict[str, Any] = {"flags": cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP, "borderValue": np.nan}
         crop = cv2.warpAffine(
             mammogram.pixels, np.array([[across, 0, x], [0, down, y]]), (CLOSE_UP_PIXELS,) * 2, **options

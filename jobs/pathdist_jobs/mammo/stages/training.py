@@ -28,10 +28,8 @@ class Extracted(Measured):
 
 @stage("mammo-examples", READING, batch=16, limit_s=300)
 def extract_examples(item: MarkedImage, *, settings: MammoSettings, seed: int) -> Extracted:
-    (tissue, view), rng = (
-        item.image.tissue(settings.spacing_mm),
-        random_stream(seed, item.image.source.digest),
-    )
+    tissue, view = item.image.tissue(settings.spacing_mm)
+    rng = random_stream(seed, item.image.source.digest)
     examples, candidates = mammo.examples.extract(tissue, item.marks, settings, rng)
     return Extracted(**vars(view), examples=examples, candidates=candidates)
 

@@ -20,18 +20,16 @@ from pathdist_jobs.runtime.executor import Executor
 from pathdist_jobs.workflow.answers import Answer, Outputs, Sheet
 from pathdist_jobs.workflow.evaluating import BOUNDS, Figure, add_figures, ok_for_all, with_bounds
 from pathdist_jobs.workflow.patients import patient_groups
-from pathdist_storage.encoding.schema import Variable
+from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset
 from pathdist_storage.store.handles import Result, load_all
 from pathdist_storage.tables.manifest import Case
 
 VARIABLES = {
-    "score": Variable(
-        ("learner", "image", "class", "metric"), "float64", "held-out score; NaN if it was not contoured"
-    ),
-    "true_volume_ml": Variable(("image", "class"), "float64", "volume of the contoured organ", "ml"),
-    "per_class": Variable(("learner", "class", "metric", "bound"), "float64", "mean and its 95% interval"),
-    "macro": Variable(("learner", "metric", "bound"), "float64", "mean over classes and its 95% interval"),
+    "score": variable("learner image class metric", "float64", "held-out score; NaN if it was not contoured"),
+    "true_volume_ml": variable("image class", "float64", "volume of the contoured organ", "ml"),
+    "per_class": variable("learner class metric bound", "float64", "mean and its 95% interval"),
+    "macro": variable("learner metric bound", "float64", "mean over classes and its 95% interval"),
 }
 
 

@@ -26,12 +26,7 @@ class SegmentedScan(NamedTuple):
 
 @stage("organs-scores", VERSION, batch=8, limit_s=SCAN_LIMIT_S)
 def score_scan(
-    item: SegmentedScan,
-    *,
-    pairs: list[tuple[int, int]],
-    named: Classes,
-    absent: str,
-    tolerance_mm: float,
+    item: SegmentedScan, *, pairs: list[tuple[int, int]], named: Classes, absent: str, tolerance_mm: float
 ) -> Scores:
     """``pairs`` give each scored class's value in the true mask, and in the predicted one."""
     read, mask = item.given.read_with_mask(named)
