@@ -43,8 +43,8 @@ class Settings(BaseModel):
                 raise RefusedError(f"unknown setting {key!r}; the nearest is {_nearest(key, known)!r}")
             *groups, name = key.split(".")
             group = values
-            for part in groups:
-                group = group[part]
+            for level in groups:
+                group = group[level]
             group[name] = value
         return self.checked(values)
 

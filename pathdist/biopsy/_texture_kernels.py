@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from pathdist._numba import kernel
 
 Singles = NDArray[np.float32]
-Rows = NDArray[np.intp]
+Indices = NDArray[np.intp]
 f32 = np.float32
 
 # The offset keeps the noise of the darkest levels from being magnified.
@@ -18,7 +18,7 @@ BATCH = 512  # points whose working rows stay in the first-level cache
 
 
 @kernel(fastmath=True)
-def stain_patches(rgb: NDArray[np.uint8], rows: Rows, columns: Rows, side: int) -> Singles:
+def stain_patches(rgb: NDArray[np.uint8], rows: Indices, columns: Indices, side: int) -> Singles:
     """Return (3 stains, side * side, points): the stains in the square round each point, row by row."""
     patches = np.empty((3, side * side, len(rows)), f32)
     flat, height, width = rgb.reshape(-1), rgb.shape[0], rgb.shape[1]
@@ -62,7 +62,7 @@ def invariants(jets: Singles) -> None:
 
 
 @kernel(fastmath=True)
-def moments(channels: Singles, starts: Rows) -> tuple[Singles, Singles]:
+def moments(channels: Singles, starts: Indices) -> tuple[Singles, Singles]:
     """Return each region's means and covariance matrix of (channels, points), which it centres in place."""
     count = len(channels)
     means, covariances = (
@@ -88,7 +88,7 @@ def moments(channels: Singles, starts: Rows) -> tuple[Singles, Singles]:
 
 
 @kernel(fastmath=True)
-def minkowski(patches: Singles, thresholds: Singles, starts: Rows) -> Singles:
+def minkowski(patches: Singles, thresholds: Singles, starts: Indices) -> Singles:
     """Return (regions, thresholds, 3): area, perimeter and Euler number a pixel of what lies above each.
 
     ``patches`` is (9, points). Each pixel counts its share of the 4-connected vertices, edges and faces.

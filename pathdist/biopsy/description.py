@@ -52,13 +52,8 @@ def describe(rgb: NDArray[np.uint8], regions: RegionSettings, features: FeatureS
     tissue = np.bincount(label_map.ravel(), mask.ravel()) / np.bincount(label_map.ravel())
     if not in_bag(tissue).any():
         raise SkippedCase(NO_TISSUE)
-    return Description(
-        small,
-        thumbnail,
-        label_map,
-        _measure(rgb, thumbnail, mask, label_map, features),
-        tissue.astype(np.float32),
-    )
+    measured = _measure(rgb, thumbnail, mask, label_map, features)
+    return Description(small, thumbnail, label_map, measured, tissue.astype(np.float32))
 
 
 def region_features(
@@ -80,10 +75,10 @@ def _measure(
         return baselines.sift_features(thumbnail, label_map)
     if settings.kind == "patches":
         return baselines.patch_features(thumbnail, label_map)
-    parts: list[NDArray[np.floating]] = [paper_features(block_map(rgb, settings.wavelet), label_map)]
+    columns: list[NDArray[np.floating]] = [paper_features(block_map(rgb, settings.wavelet), label_map)]
     if settings.kind == "stain":
-        parts.append(texture_features(rgb, thumbnail, label_map, tissue))
-    return np.hstack(parts, dtype=np.float32)
+        columns.append(texture_features(rgb, thumbnail, label_map, tissue))
+    return np.hstack(columns, dtype=np.float32)
 
 
 def _numbered(label_map: NDArray[np.integer]) -> NDArray[np.uint8]:

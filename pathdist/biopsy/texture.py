@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist.biopsy import _texture_kernels as kernels
-from pathdist.biopsy._texture_kernels import Rows, Singles
+from pathdist.biopsy._texture_kernels import Indices, Singles
 from pathdist.biopsy.pixels import Image, region_cells, resample_labels
 
 IMAGE_SCALES, THUMBNAIL_SCALES = 3, 4  # each half the size of the one before
@@ -19,12 +19,8 @@ MAX_POINTS = 32_000  # a scale with more pixels is sampled
 THRESHOLDS = np.array([-1.2, -0.6, 0, 0.6, 1.2, 1.8], np.float32)  # deviations from the tissue's mean
 NOISE_VARIANCE = 1e-5
 
-_MILD, _SMOOTH, _SLOPE, _BEND = np.array([[1, 4, 1], [1, 2, 1], [-1, 0, 1], [1, -2, 1]]) / [
-    [6],
-    [4],
-    [2],
-    [1],
-]
+_MILD, _SMOOTH = np.array([1, 4, 1]) / 6, np.array([1, 2, 1]) / 4
+_SLOPE, _BEND = np.array([-0.5, 0, 0.5]), np.array([1.0, -2, 1])
 _PAIRS = [
     (_MILD, _MILD),
     (_SMOOTH, _SLOPE),
@@ -99,10 +95,10 @@ def scale_features(rgb: Image, context: Image, label_map: Image, tissue: NDArray
 
 
 @lru_cache(maxsize=16)
-def _lattice(rows: int, columns: int) -> Rows:
+def _lattice(rows: int, columns: int) -> Indices:
     """Return (2, cell rows, cell columns): one pixel in each square cell.
 
-    Its place in the cell varies, or every point would fall on the same part of a JPEG block.
+    Its place in the cell varies, or every point would fall on the same pixel of a JPEG block.
     """
     step = min(int(np.ceil(np.sqrt(rows * columns / MAX_POINTS))), rows, columns)
     row, column = np.indices((rows // step, columns // step))

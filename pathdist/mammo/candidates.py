@@ -90,13 +90,13 @@ def candidate_features(tissue: Tissue, contrast: Contrast, xy: NDArray[np.intp])
     through = rays[:, :half] + rays[:, half:]
     lines = [rays.max(axis=1), through.max(axis=1), through.max(axis=1) / strength, rays.std(axis=1)]
 
-    return np.vstack([blobness, *shape, *surround, *lines, *_setting(tissue, contrast, xy)]).T.astype(
+    return np.vstack([blobness, *shape, *surround, *lines, *_location(tissue, contrast, xy)]).T.astype(
         np.float32
     )
 
 
 def _separate(tissue: Tissue, xy: NDArray[np.intp]) -> NDArray[np.bool_]:
-    """Tell which peaks a valley parts from every brighter peak nearby.
+    """Tell which peaks a valley separates from every brighter peak nearby.
 
     The corners of a surgical clip, or of one coarse calcification, would otherwise pass for a cluster.
     """
@@ -113,8 +113,8 @@ def _separate(tissue: Tissue, xy: NDArray[np.intp]) -> NDArray[np.bool_]:
     return ~np.isin(np.arange(len(xy)), dimmer[joined])
 
 
-def _setting(tissue: Tissue, contrast: Contrast, xy: NDArray[np.intp]) -> list[NDArray]:
-    """Describe where each candidate lies: relative noise and brightness, and depth under the skin."""
+def _location(tissue: Tissue, contrast: Contrast, xy: NDArray[np.intp]) -> list[NDArray]:
+    """Measure where each candidate lies: relative noise and brightness, and depth under the skin."""
     at, sample = (xy[:, 1], xy[:, 0]), np.s_[::_BLOCK, ::_BLOCK]
     breast = tissue.breast[sample]
     inside = breast if breast.any() else np.ones_like(breast)

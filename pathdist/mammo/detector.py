@@ -56,34 +56,28 @@ class Detector:
             scores = without_lone_pixels(self.classifier(windows.reshape(-1, width**2)).reshape(-1, 9))
         return Spots.ranked(candidates.xy_mm, scores)
 
-    def scan(self, tissue: Tissue, part: int = 0, parts: int = 1) -> Spots:
-        """Scan densely: all of the breast, or one of ``parts`` bands of rows for ``join_parts``."""
+    def scan(self, tissue: Tissue, band: int = 0, bands: int = 1) -> Spots:
+        """Scan densely: all of the breast, or one of several ``bands`` of rows for ``join_parts``."""
         assert isinstance(self.classifier, KernelExpansion)
         scan = self.settings.scan
         filtered = high_passed(tissue, scan)
         radius = max(round(scan.peak_radius_mm / tissue.spacing_mm), 1)
-        # With its halo a strip is whole tiles high. Strips do not depend on the parts, so neither do scores.
+        # With its halo a strip is whole tiles high. Strips do not depend on the bands, so neither do scores.
         height = 4 * (TILE - scan.window_pixels + 1) - 2 * radius
-        tops = np.array_split(np.arange(0, len(filtered.pixels), height), parts)[part]
+        tops = np.array_split(np.arange(0, len(filtered.pixels), height), bands)[band]
+        pixels, breast = filtered.pixels, filtered.breast
         strips = [
-            scan_rows(
-                filtered.pixels,
-                filtered.breast,
-                range(top, top + height),
-                self.classifier,
-                self.screen,
-                radius,
-            )
+            scan_rows(pixels, breast, range(top, top + height), self.classifier, self.screen, radius)
             for top in tops
         ]
         found = [Spots(tissue.to_mm(xy), scores.astype(np.float64)) for xy, scores in strips]
         return join_parts(found, spot_count(tissue, self.settings))
 
 
-def join_parts(parts: Sequence[Spots], count: int) -> Spots:
-    """Return the best ``count`` spots of the parts of one image."""
-    xy_mm = np.concatenate([np.empty((0, 2)), *(part.xy_mm for part in parts)])
-    scores = np.concatenate([[], *(part.scores for part in parts)])
+def join_parts(bands: Sequence[Spots], count: int) -> Spots:
+    """Return the best ``count`` spots of the bands of one image."""
+    xy_mm = np.concatenate([np.empty((0, 2)), *(band.xy_mm for band in bands)])
+    scores = np.concatenate([[], *(band.scores for band in bands)])
     best = scores >= np.partition(scores, -count)[-count] if len(scores) > count else slice(None)
     spots = Spots.ranked(xy_mm[best], scores[best])
     return Spots(spots.xy_mm[:count], spots.scores[:count])
@@ -100,7 +94,7 @@ def scanned_candidates(tissue: Tissue, spots: Spots, settings: MammoSettings) ->
 def with_context(xy_mm: Floats, logits: Floats, settings: BoostedSettings) -> Floats:
     """Blend each logit with the mean of its four best neighbours', which fade with distance.
 
-    A faint speck among plain ones is probably a calcification, and a lone one probably no part of a cluster.
+    A faint speck among plain ones is probably a calcification, and a lone one probably in no cluster.
     """
     pairs = near_pairs(xy_mm, _CONTEXT_REACH * settings.context_mm)
     spot, neighbour = np.vstack([pairs, pairs[:, ::-1]]).T

@@ -20,7 +20,7 @@ from pathdist.mammo.settings import MammoSettings
 from pathdist.mammo.specks import add_specks, scatter_clusters
 from pathdist.mammo.tissue import Tissue, peaks, windows_at
 
-Rows = NDArray[np.float16]
+FeatureRows = NDArray[np.float16]
 
 _LEAST_SPOTS = 100
 _CLEAR_OF_MARKS_MM = 2.0
@@ -36,13 +36,13 @@ class Candidates:
     """Peaks with all that a classifier needs to score them."""
 
     xy_mm: Floats
-    rows: Rows
+    rows: FeatureRows
     """(candidates, features). For a dense scan, windows with a border of one pixel."""
 
 
 @dataclass(frozen=True)
 class Examples:
-    rows: Rows
+    rows: FeatureRows
     """(examples, features)."""
     positive: NDArray[np.bool_]
     weights: NDArray[np.float32]
@@ -54,7 +54,7 @@ def spot_count(tissue: Tissue, settings: MammoSettings) -> int:
 
 
 def measure_candidates(tissue: Tissue, settings: MammoSettings) -> Candidates:
-    """Find and describe the candidates of a detector that does not scan densely."""
+    """Find and measure the candidates of a detector that does not scan densely."""
     return _measured(tissue, measure_contrast(tissue), settings)
 
 
@@ -72,22 +72,19 @@ def extract(
         count = max(_STRONGEST_NEGATIVES[settings.rows], settings.examples.least_negatives // 2)
         others = rng.permutation(normal[count:])[:count]
         simulated = _simulated(tissue, contrast, settings, rng)
+        if settings.rows == "windows":  # a kernel machine slows with every row, and takes no weights
+            simulated = rng.permutation(simulated)[:count]
         groups += [
             (normal[:count], False, 1.0),
             (others, False, len(normal[count:]) / max(len(others), 1)),
-            # A kernel machine slows with every row, and takes no weights.
-            (
-                simulated if settings.rows == "features" else rng.permutation(simulated)[:count],
-                True,
-                _SIMULATED_WEIGHT,
-            ),
+            (simulated, True, _SIMULATED_WEIGHT),
         ]
     if settings.rows == "windows":
         groups = [(_turned(rows, settings.scan.window_pixels, rng), *rest) for rows, *rest in groups]  # type: ignore[misc]
     return _examples(groups), candidates
 
 
-def compact(rows: NDArray) -> Rows:
+def compact(rows: NDArray) -> FeatureRows:
     """Flatten each row, and halve its size: a model holds the rows of every training image."""
     limit = np.finfo(np.float16).max
     return np.clip(rows, -limit, limit).astype(np.float16).reshape(len(rows), math.prod(rows.shape[1:]))
@@ -98,7 +95,7 @@ def _measured(tissue: Tissue, contrast: Contrast, settings: MammoSettings) -> Ca
     return Candidates(tissue.to_mm(xy), _rows(tissue, contrast, xy, settings))
 
 
-def _rows(tissue: Tissue, contrast: Contrast, xy: NDArray[np.intp], settings: MammoSettings) -> Rows:
+def _rows(tissue: Tissue, contrast: Contrast, xy: NDArray[np.intp], settings: MammoSettings) -> FeatureRows:
     if settings.rows == "features":
         return compact(candidate_features(tissue, contrast, xy))
     return compact(candidate_windows(tissue, contrast, xy, settings.scan.window_pixels))
@@ -112,8 +109,10 @@ def _strongest_of_each(marks: Marks, xy_mm: Floats) -> NDArray[np.intp]:
     return np.sort(np.concatenate([owners[:0], *chosen]))
 
 
-def _simulated(tissue: Tissue, contrast: Contrast, settings: MammoSettings, rng: np.random.Generator) -> Rows:
-    """Put clusters into a copy of the tissue, from barely visible to plain, and describe those found."""
+def _simulated(
+    tissue: Tissue, contrast: Contrast, settings: MammoSettings, rng: np.random.Generator
+) -> FeatureRows:
+    """Put clusters into a copy of the tissue, from barely visible to plain, and measure those found."""
     inside = np.flatnonzero(tissue.breast)
     # Crowded clusters would raise the local noise of a small image.
     clusters = min(settings.examples.simulated_clusters, math.ceil(tissue.area_cm2 / 2))
@@ -188,14 +187,14 @@ def _nearest_pixels(tissue: Tissue, xy_mm: Floats) -> NDArray[np.intp]:
     )
 
 
-def _turned(rows: Rows, width: int, rng: np.random.Generator) -> Rows:
+def _turned(rows: FeatureRows, width: int, rng: np.random.Generator) -> FeatureRows:
     """Flip and turn each window at random, as no direction means anything."""
     grid = np.arange(width**2).reshape(width, width)
     orders = np.array([np.rot90(side, turns).ravel() for side in (grid, grid.T) for turns in range(4)])
     return np.take_along_axis(rows, orders[rng.integers(len(orders), size=len(rows))], axis=1)
 
 
-def _examples(groups: list[tuple[Rows, bool, float]]) -> Examples:
+def _examples(groups: list[tuple[FeatureRows, bool, float]]) -> Examples:
     rows, positive, weights = zip(*groups, strict=True)
     sizes = [len(group) for group in rows]
     return Examples(np.vstack(rows), np.repeat(positive, sizes), np.repeat(weights, sizes).astype(np.float32))

@@ -46,14 +46,13 @@ def score_map(image: Image, classifier: KernelExpansion, wanted: NDArray[np.bool
             spectrum = cv2.dft(tile)
             total = np.full((step, TILE), classifier.bias, np.float32)
             if radial:
-                energy = cv2.sqrBoxFilter(tile, cv2.CV_32F, (width, width), anchor=(0, 0), normalize=False)[
-                    :step
-                ]
+                energy = cv2.sqrBoxFilter(tile, cv2.CV_32F, (width, width), anchor=(0, 0), normalize=False)
             for basis, degree, gamma, weight, norm in bases:
                 products = cv2.idft(
                     cv2.mulSpectrums(spectrum, basis, 0, conjB=True), flags=cv2.DFT_REAL_OUTPUT
                 )
-                values = from_products(products[:step], energy + norm if degree == RBF else 0, degree, gamma)
+                norms = energy[:step] + norm if degree == RBF else 0
+                values = from_products(products[:step], norms, degree, gamma)
                 cv2.scaleAdd(values, weight, total, dst=total)
             target = scores[box]
             target[:] = total[: target.shape[0], : target.shape[1]]

@@ -8,7 +8,6 @@ from pathdist.classifiers.settings import ArvmSettings, RvmSettings, SvmSettings
 from pathdist.settings import Settings
 
 Method = Literal["boosted", "arvm", "rvm", "svm"]
-Rows = Literal["features", "windows", "dense"]
 
 # How much larger, and smaller, than those of a detector's grid an image's pixels may be.
 COARSEST_RATIO = 1.5
@@ -112,7 +111,7 @@ class MammoSettings(Settings):
     evaluation: EvaluationSettings = EvaluationSettings()
 
     @property
-    def rows(self) -> Rows:
+    def rows(self) -> Literal["features", "windows", "dense"]:
         """What the classifier sees: features of candidates, windows at candidates, or every window."""
         return "features" if self.method == "boosted" else "dense" if self.scan.dense else "windows"
 

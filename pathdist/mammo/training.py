@@ -40,7 +40,7 @@ class TrainingCase:
 
 
 def case_folds(cases: Sequence[TrainingCase], folds: int, rng: np.random.Generator) -> list[Split]:
-    """Split by patient, spreading clusters, marks and normal tissue. Patients' names play no part."""
+    """Split by patient, spreading clusters, marks and normal tissue. Patients' names play no one."""
     first: dict[str, str] = {}
     for case in sorted(cases, key=lambda case: case.key):
         first.setdefault(case.patient, case.key)
@@ -51,13 +51,13 @@ def case_folds(cases: Sequence[TrainingCase], folds: int, rng: np.random.Generat
 def pooled(cases: Sequence[TrainingCase]) -> tuple[Examples, NDArray[np.int64]]:
     """Return the examples of all cases in the order of their keys, and a number for each row's case."""
     cases = sorted(cases, key=lambda case: case.key)
-    parts = [case.examples for case in cases]
+    each = [case.examples for case in cases]
     examples = Examples(
-        np.vstack([part.rows for part in parts]),
-        np.concatenate([part.positive for part in parts]),
-        np.concatenate([part.weights for part in parts]),
+        np.vstack([one.rows for one in each]),
+        np.concatenate([one.positive for one in each]),
+        np.concatenate([one.weights for one in each]),
     )
-    return examples, np.repeat([_number(case.key) for case in cases], [len(part.rows) for part in parts])
+    return examples, np.repeat([_number(case.key) for case in cases], [len(one.rows) for one in each])
 
 
 def fit_detector(cases: Sequence[TrainingCase], settings: MammoSettings, seed: int) -> Detector:
@@ -90,7 +90,7 @@ def fit_machine(cases: Sequence[TrainingCase], settings: MammoSettings, seed: in
         machine = classifiers.ARVM if settings.method == "arvm" else classifiers.RVM
         return machine(**options, random_state=seed).fit(examples.rows, examples.positive)
     if options["gamma"] == "scale":
-        # Windows are normalised, and a scale taken from the data would part an update from a retrain.
+        # Windows are normalised, and a scale taken from the data would separate an update from a retrain.
         options["gamma"] = 1 / examples.rows.shape[1]
     return classifiers.IncrementalSVM(**options).fit(examples.rows, examples.positive, groups)
 

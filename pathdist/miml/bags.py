@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from pathdist.errors import RefusedError
 
 Floats = NDArray[np.floating]
-Rows = NDArray[np.intp]
+Indices = NDArray[np.intp]
 
 CHUNK_INSTANCES = 4096
 # reduceat walks down each column, which is slow for bags of this many values or more.
@@ -23,7 +23,7 @@ class Bags:
     """Bag ``i`` is ``instances[starts[i]:starts[i + 1]]``; no bag is empty."""
 
     instances: Floats
-    starts: Rows
+    starts: Indices
 
     @classmethod
     def of(cls, bags: Sequence[ArrayLike]) -> "Bags":
@@ -36,10 +36,10 @@ class Bags:
         return len(self.starts) - 1
 
     @cached_property
-    def sizes(self) -> Rows:
+    def sizes(self) -> Indices:
         return np.diff(self.starts)
 
-    def take(self, rows: Rows) -> "Bags":
+    def take(self, rows: Indices) -> "Bags":
         sizes = self.sizes[rows]
         starts = np.append(0, sizes.cumsum())
         shift = (self.starts[rows] - starts[:-1]).repeat(sizes)
@@ -48,7 +48,7 @@ class Bags:
     def singletons(self) -> "Bags":
         return Bags(self.instances, np.arange(len(self.instances) + 1))
 
-    def sample(self, instances: int, rng: np.random.Generator, rows: Rows | None = None) -> "Bags":
+    def sample(self, instances: int, rng: np.random.Generator, rows: Indices | None = None) -> "Bags":
         """Return random bags, from among ``rows``, that hold about this many instances, or else them all."""
         order = rng.permutation(np.arange(len(self)) if rows is None else rows)
         return self.take(np.sort(order[: np.searchsorted(self.sizes[order].cumsum(), instances) + 1]))
@@ -90,7 +90,7 @@ class TrainingSet:
     bags: Bags
     targets: Floats
     """(bags, terms): 0, 1, or NaN where unknown."""
-    groups: Rows
+    groups: Indices
     """(bags,): patients, numbered from 0."""
 
     @classmethod
@@ -116,7 +116,7 @@ class TrainingSet:
         numbers = np.arange(len(distinct)).repeat([len(rows) for rows in rows_of_group])
         return cls(Bags.of([arrays[row] for row in order]), targets[order], numbers)
 
-    def subset(self, rows: Rows, terms: Rows) -> "TrainingSet":
+    def subset(self, rows: Indices, terms: Indices) -> "TrainingSet":
         """Return some bags and terms, in the order given."""
         groups = np.unique(self.groups[rows], return_inverse=True)[1]
         return TrainingSet(self.bags.take(rows), self.targets[np.ix_(rows, terms)], groups)

@@ -25,7 +25,7 @@ class MemberSpec:
     fold: int | None = None
     """The fold held out, or None to train on every bag."""
     part: int = 0
-    """Which learner it is for, where one is made of several."""
+    """Which of a `TermRouter`'s learners it is for. Stores hold it under this name."""
 
     def rng(self, *stream: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, len(stream), *stream])

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from pathdist.errors import RefusedError
-from pathdist.miml.bags import Bags, Floats, Rows, TrainingSet
+from pathdist.miml.bags import Bags, Floats, Indices, TrainingSet
 from pathdist.miml.base import BagClassifier, MemberSpec
 from pathdist.miml.hausdorff import Hausdorff, leading_axes, scaled
 from pathdist.miml.predictor import Scorer
@@ -38,7 +38,7 @@ class CitationKNN(BagClassifier):
     def _plan(self, data: TrainingSet, seed: int) -> list[MemberSpec]:
         return [MemberSpec(seed, block) for block in range(-(-len(data.bags) // BAGS_PER_MEMBER))]
 
-    def _fit_member(self, data: TrainingSet, spec: MemberSpec) -> tuple[Rows, Floats]:
+    def _fit_member(self, data: TrainingSet, spec: MemberSpec) -> tuple[Indices, Floats]:
         """Return the nearest bags of other patients, and their distances, for a block of bags."""
         bags = scaled(data.bags, leading_axes(data.bags, spec.rng(0)))
         rows = np.arange(len(bags))[spec.group * BAGS_PER_MEMBER :][:BAGS_PER_MEMBER]
@@ -47,9 +47,9 @@ class CitationKNN(BagClassifier):
         nearest = distances.argsort(axis=1, kind="stable")[:, : max(self._choices()) + MORE_CITERS]
         return nearest, np.take_along_axis(distances, nearest, axis=1)
 
-    def _combine(self, data: TrainingSet, results: dict[MemberSpec, tuple[Rows, Floats]]) -> Scorer:
+    def _combine(self, data: TrainingSet, results: dict[MemberSpec, tuple[Indices, Floats]]) -> Scorer:
         specs = sorted(results, key=lambda spec: spec.group)
-        nearest, distances = (np.concatenate(parts) for parts in zip(*map(results.get, specs), strict=True))
+        nearest, distances = (np.concatenate(each) for each in zip(*map(results.get, specs), strict=True))
 
         def links(count: int) -> sparse.csr_array:
             rows, ranks = np.nonzero(np.isfinite(distances[:, :count]))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pathdist.miml.bags import Bags, Floats, Rows
+from pathdist.miml.bags import Bags, Floats, Indices
 
 KMEANS_ROUNDS = 3
 
@@ -21,7 +21,7 @@ class Targets:
         extended[:, :-2], extended[:, -2] = points, np.vecdot(points, points)
         return extended @ self._operand
 
-    def nearest(self, points: Floats) -> Rows:
+    def nearest(self, points: Floats) -> Indices:
         return self.squared_distances(points).argmin(axis=1)
 
 

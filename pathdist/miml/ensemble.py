@@ -79,10 +79,8 @@ class SMIMLGP(BagClassifier):
         shape = (data.groups.max() + 1, learners)
         patient_weights = rng.exponential(size=shape) if self.bagging else np.ones(shape)
         train, test = (None, None) if spec.fold is None else self._splits(data, spec.seed)[spec.fold]
-        basis, rows = (
-            Basis.fit(view, data.bags, self.landmarks, rng, train),
-            slice(None) if train is None else train,
-        )
+        basis = Basis.fit(view, data.bags, self.landmarks, rng, train)
+        rows = slice(None) if train is None else train
         phi = basis(data.bags if train is None else data.bags.take(train))
         likelihood = Likelihood(phi, data.targets[rows], view.sharpness)
         mode = posterior_mode(likelihood, view.prior * np.eye(terms))
@@ -114,12 +112,10 @@ class SMIMLGP(BagClassifier):
         placing = ends[[expansion.kernel.view.context != "pooled" for expansion in expansions]] - 1
         both = np.array([self.weights_, np.zeros_like(self.weights_)])
         both[1, placing] = PLACING_SHARE * self.weights_[:-1].sum() / max(len(placing), 1)
-        parts = [
-            pair for pair in zip(expansions, np.split(both, ends, axis=1), strict=False) if pair[1].any()
-        ]
+        used = [pair for pair in zip(expansions, np.split(both, ends, axis=1), strict=False) if pair[1].any()]
         return Mixture(
-            [expansion.only(weights.any(axis=0)) for expansion, weights in parts],
-            [weights[:, weights.any(axis=0)] for _, weights in parts],
+            [expansion.only(weights.any(axis=0)) for expansion, weights in used],
+            [weights[:, weights.any(axis=0)] for _, weights in used],
             self.weights_[-1] * logit(data.prevalence),
             TermCorrection.fit(held_out @ self.weights_, data) if self.co_occurrence else None,
         )

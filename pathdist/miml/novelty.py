@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pathdist.evaluation import patient_folds
-from pathdist.miml.bags import Bags, Floats, Rows, TrainingSet
+from pathdist.miml.bags import Bags, Floats, Indices, TrainingSet
 from pathdist.miml.views import SAMPLE_INSTANCES, Scaling
 
 WHITENING = 0.98
@@ -26,7 +26,7 @@ class Novelty:
     def fit(cls, data: TrainingSet, rng: np.random.Generator) -> "Novelty":
         """Set the threshold on held-out patients, since a new patient is always a little unfamiliar."""
 
-        def fitted(rows: Rows | None = None) -> Scaling:
+        def fitted(rows: Indices | None = None) -> Scaling:
             return Scaling.fit(data.bags.sample(SAMPLE_INSTANCES, rng, rows).instances, WHITENING)
 
         scores = [

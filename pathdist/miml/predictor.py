@@ -56,10 +56,10 @@ class Predictor:
 def gather_probabilities(
     probabilities: ArrayLike, weights: ArrayLike | None = None, top_share: float = 1.0
 ) -> Floats:
-    """Return (terms,): the mean of (parts, terms) over the most probable ``top_share`` of the weight.
+    """Return (terms,): the mean of (images, terms) over the most probable ``top_share`` of the weight.
 
     One report labels all of a patient's images, so each image's probability already estimates the
-    patient's, and their plain mean stays calibrated. A lesion fills only part of a slide, which calls for
+    patient's, and their plain mean stays calibrated. A lesion fills only some of a slide, which calls for
     a smaller share. Unlike a maximum, neither rises when there is more of the same.
 
     >>> gather_probabilities([[0.25], [0.75]]).tolist()

@@ -71,7 +71,7 @@ class EmbeddingSVM(BagClassifier):
         rng = spec.rng(0)
         embedding = self._embedding(data.bags, rng)
         vectors = Bags(embedding(data.bags), np.arange(len(data.bags) + 1))
-        # Distances, or shares, have one unit already.
+        # Distances, or shares, are on one scale already.
         scaling = Scaling(vectors.instances.mean(axis=0), np.full(1, 10 * vectors.instances.std() or 1))
         points = scaling(vectors.instances)
         kernel = Kernel(View(sharpness=0), scaling, points, float(points.var(axis=0).sum()) or 1)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist.errors import RefusedError
-from pathdist.miml.bags import Bags, Floats, Rows
+from pathdist.miml.bags import Bags, Floats, Indices
 from pathdist.miml.distances import Targets, kmeans
 
 SAMPLE_INSTANCES = 12_000  # enough to estimate a scale, a covariance and the landmarks
@@ -131,7 +131,7 @@ class Basis:
 
     @classmethod
     def fit(
-        cls, view: View, bags: Bags, landmarks: int, rng: np.random.Generator, rows: Rows | None = None
+        cls, view: View, bags: Bags, landmarks: int, rng: np.random.Generator, rows: Indices | None = None
     ) -> "Basis":
         sample = bags.sample(SAMPLE_INSTANCES * (4 if view.context == "pooled" else 1), rng, rows)
         kernel = Kernel.fit(view, sample, landmarks, rng)

@@ -1,11 +1,12 @@
 """Turn any symmetric distance into coordinates, so that a forest needs no n x n matrix.
 
-The coordinates satisfy rho(i, j) = sum_t sign_t (y_it - y_jt)^2. Negative signs carry the part of a
-distance that no Euclidean space can.
+The coordinates satisfy rho(i, j) = sum_t sign_t (y_it - y_jt)^2. Negative signs carry what no
+Euclidean space can.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -83,19 +84,16 @@ def _dice(rows: NDArray, others: NDArray) -> NDArray[np.float64]:
     return (sizes - 2 * shared) / np.maximum(sizes, 1)
 
 
-def _from_scipy(metric: str) -> Callable[[NDArray, NDArray], NDArray[np.float64]]:
-    def measure(rows: NDArray, others: NDArray) -> NDArray[np.float64]:
-        from scipy.spatial.distance import cdist
+def _from_scipy(metric: str, rows: NDArray, others: NDArray) -> NDArray[np.float64]:
+    from scipy.spatial.distance import cdist
 
-        return cdist(rows, others, metric)
-
-    return measure
+    return cdist(rows, others, metric)
 
 
-_NAMED = {
-    "absolute": _from_scipy("cityblock"),
-    "euclidean": _from_scipy("euclidean"),
-    "squared": _from_scipy("sqeuclidean"),
+_NAMED: dict[str, Callable[[NDArray, NDArray], NDArray[np.float64]]] = {
+    "absolute": partial(_from_scipy, "cityblock"),
+    "euclidean": partial(_from_scipy, "euclidean"),
+    "squared": partial(_from_scipy, "sqeuclidean"),
     "hamming": _hamming,
     "dice": _dice,
 }

@@ -49,7 +49,7 @@ class Grid:
         """The (8, 3) corners in patient space, ``margin`` voxels beyond the outermost centres."""
         return self.to_patient(list(itertools.product(*((-margin, n - 1 + margin) for n in self.shape))))
 
-    def part(self, box: Box) -> "Grid":
+    def cropped(self, box: Box) -> "Grid":
         """The grid of ``array[box]``."""
         affine = self.affine.copy()
         affine[:3, 3] = self.to_patient([side.start for side in box])
@@ -166,7 +166,7 @@ def paint(organs: Iterable[tuple[int, NDArray[Any], Grid]], target: Grid) -> NDA
     best, total = np.zeros_like(labels), np.zeros_like(labels)
     for label, probability, grid, box in boxed:
         for slab in _slabs(box):
-            share = np.rint(255 * resample(probability, grid, target.part(slab))).astype(np.uint8)
+            share = np.rint(255 * resample(probability, grid, target.cropped(slab))).astype(np.uint8)
             labels[slab][share > best[slab]] = label
             np.maximum(best[slab], share, out=best[slab])
             total[slab] += np.minimum(share, 255 - total[slab])
@@ -203,9 +203,9 @@ def _block_means(values: NDArray[Any], axis: int, factor: int) -> NDArray[np.flo
     lines = np.moveaxis(values, axis, 0)
     sums = lines[::factor].astype(np.float32)
     for first in range(1, factor):
-        part = lines[first::factor]
-        sums[: len(part)] += part
-        sums[len(part) :] += lines[-1]
+        every = lines[first::factor]
+        sums[: len(every)] += every
+        sums[len(every) :] += lines[-1]
     sums /= factor
     return np.moveaxis(sums, 0, axis)
 

@@ -46,7 +46,7 @@ class Organs:
         )
 
 
-def describe(labels: NDArray[np.uint8], grid: Grid, count: int) -> Organs:
+def measure_organs(labels: NDArray[np.uint8], grid: Grid, count: int) -> Organs:
     """Measure organs 1 to ``count`` of an upright label map."""
     centres, extents = np.full((2, count, 3), np.nan)
     organs = Organs(centres, extents, np.zeros(count), np.zeros(count, bool))
@@ -70,7 +70,7 @@ def mean_index(weights: NDArray) -> NDArray[np.float64]:
 class Layout:
     """The statistics of every pair (i, j) of organs, from which the tree over any subset follows.
 
-    ``shifts`` (organs, organs, 3) and ``covariances`` (organs, organs, 3, 3) describe centre j less
+    ``shifts`` (organs, organs, 3) and ``covariances`` (organs, organs, 3, 3) are those of centre j less
     centre i. ``presence`` is the share of the scans that contoured an organ in which it is present.
     """
 
@@ -128,25 +128,25 @@ class Layout:
         missing = np.flatnonzero((found.sizes == 0) & (self.presence == 1)).tolist()
         if not present:
             return ["no organ was found"] if missing else []
-        doubts = []
+        warnings = []
         for organ in present:
             if abs(self._size_scores(organ, found)[organ]) > _IMPLAUSIBLE_SIZE:
                 ratio = found.sizes[organ] / np.exp(self.log_sizes[organ])
-                doubts.append(f"{names[organ]} is {ratio:.2g} times its usual size")
+                warnings.append(f"{names[organ]} is {ratio:.2g} times its usual size")
         for parent, child in self.tree(present):
             if self._shift_squares(parent, child, found, found)[parent, child] > _IMPLAUSIBLE_SHIFT**2:
                 gap = np.linalg.norm(
                     found.centres[child] - found.centres[parent] - self.shifts[parent, child]
                 )
                 unit = "mm" if grid.shape[0] > 1 else "pixels"
-                doubts.append(f"{names[child]} is {gap:.0f} {unit} from its usual place by {names[parent]}")
+                warnings.append(f"{names[child]} is {gap:.0f} {unit} from its usual place by {names[parent]}")
         information, to_index = self.information(), np.linalg.inv(grid.affine)
         for organ in missing:
             guide = max(present, key=lambda other: information[other, organ])
             expected = (to_index @ [*(found.centres[guide] + self.shifts[guide, organ])[::-1], 1])[:3]
             if 2 * len(missing) > len(names) or ((expected > -0.5) & (expected + 0.5 < grid.shape)).all():
-                doubts.append(f"{names[organ]} was not found")
-        return doubts
+                warnings.append(f"{names[organ]} was not found")
+        return warnings
 
     def _size_scores(self, organ: int, seen: Organs) -> NDArray[np.float64]:
         """Standard scores of log size. An organ that the scan cuts may be as small as it likes."""

@@ -54,10 +54,10 @@ def sample_patches(
     return join_patches(patches), np.concatenate(features, axis=1)
 
 
-def join_patches(parts: Sequence[Patches]) -> Patches:
+def join_patches(sampled: Sequence[Patches]) -> Patches:
     """Put the patches of several scans one after another."""
     names = [field.name for field in dataclasses.fields(Patches)]
-    return Patches(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+    return Patches(*(np.concatenate([getattr(one, name) for one in sampled]) for name in names))
 
 
 def shifts(plan: Plan) -> NDArray[np.int64]:

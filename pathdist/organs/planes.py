@@ -39,6 +39,5 @@ def on_plane(values: NDArray[Any], grid: Grid, plane: Grid, *, smooth: bool) -> 
     """Return the (rows, columns) values that a plane shows: interpolated, or those of the nearest voxels."""
     mapping = np.linalg.solve(grid.affine, plane.affine)
     mode = "nearest" if smooth else "grid-constant"
-    return ndimage.affine_transform(values, mapping, output_shape=plane.shape, order=int(smooth), mode=mode)[
-        0
-    ]
+    shown = ndimage.affine_transform(values, mapping, output_shape=plane.shape, order=int(smooth), mode=mode)
+    return shown[0]

@@ -10,7 +10,7 @@ from scipy import ndimage
 from pathdist.errors import CaseError, RefusedError, SkippedCase
 from pathdist.organs.features import draw_probes
 from pathdist.organs.geometry import Grid, Scan, paint, resample, widened, working_grid
-from pathdist.organs.layout import Layout, Organs, describe, fit_layout, mean_index
+from pathdist.organs.layout import Layout, Organs, fit_layout, mean_index, measure_organs
 from pathdist.organs.settings import OrgansSettings
 
 # Hounsfield units and the grey levels that they become: half of the range is spent on soft tissue.
@@ -122,7 +122,7 @@ class Plan:
             if box
         }
         labels = paint(
-            ((n, (upright[b] == n).view(np.uint8), source.part(b)) for n, b in boxes.items()), grid
+            ((n, (upright[b] == n).view(np.uint8), source.cropped(b)) for n, b in boxes.items()), grid
         )
         known = np.append(True, truth.contoured)
         views = [(image, labels, known)]
@@ -163,7 +163,7 @@ def survey(scan: Scan, truth: Truth) -> Survey:
         body = scan.upright(scan.values)[::2, ::2, ::2] > np.interp(BODY_GREY, _GREY, _HOUNSFIELD)
         if body.any():
             middle = 2 * mean_index(body)
-    organs = describe(scan.upright(truth.labels), grid, len(truth.contoured))
+    organs = measure_organs(scan.upright(truth.labels), grid, len(truth.contoured))
     midline = float(grid.to_patient(middle)[0])
     return Survey(kind, grid.spacing, grid.spacing * grid.shape, midline, truth.contoured, organs)
 

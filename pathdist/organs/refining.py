@@ -27,9 +27,9 @@ _BAND = 0.04
 _FEWEST_VOXELS = 100
 _ALL_VOXELS, _ORGAN_VOXELS = 350_000, (30_000, 150_000)
 _VOXELS_AT_ONCE = 2048
-# Most voxels are beyond doubt after the first trees, and are spared the rest.
+# Most voxels are settled after the first trees, and are spared the rest.
 _FIRST_TREES, _SURE_LOGIT = 32, 3.2
-# The trees' weight against the votes, and a gain: Dice is highest if doubtful voxels count as organ.
+# The trees' weight against the votes, and a gain: Dice is highest if borderline voxels count as organ.
 _TRUST, _GAIN = 0.75, 1.1
 _SMALLEST_PIECE = 0.1
 # Contouring habits differ more between patients than voxels do within one, so the trees are held back.
@@ -69,16 +69,16 @@ class Refiner:
 
 
 def fit_refiner(
-    label: int, rehearsals: Iterable[list[Site]], plan: Plan, rng: np.random.Generator
+    label: int, out_of_fold: Iterable[list[Site]], plan: Plan, rng: np.random.Generator
 ) -> Refiner | None:
-    """Fit one organ's trees from each training scan's sites, or return None if there is too little."""
+    """Fit one organ's trees from each training scan's out-of-fold sites, or return None if there is too little."""
     settings = plan.settings.refine
     probes = _draw_probes(plan, rng)
     sources = [label] if plan.mirror is None else [label, plan.mirror[label]]
     voxels = settings.voxels or np.clip(_ALL_VOXELS / len(plan.organ_voxels), *_ORGAN_VOXELS)
     share = voxels / sum(plan.organ_scans[source - 1] for source in sources)
     rows, truths = [], []
-    for sites in rehearsals:
+    for sites in out_of_fold:
         views = [site for site in sites if site.label == label]
         if plan.mirror is not None:
             views += [site.mirrored() for site in sites if site.label == plan.mirror[label]]

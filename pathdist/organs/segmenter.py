@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist.organs.geometry import Grid, Scan, paint
-from pathdist.organs.layout import Organs, describe
+from pathdist.organs.layout import Organs, measure_organs
 from pathdist.organs.planning import kind_of
 from pathdist.organs.refining import Refiner, redraw
 from pathdist.organs.sites import agreements, find_sites
@@ -51,15 +51,17 @@ class Segmenter:
         sites = find_sites(votes, image, grid, plan)
         each = agreements(sites, len(self.names))
         sites = [s for s in sites if each[s.label - 1] >= _CREDIBLE * self.usual_agreement[s.label - 1]]
-        labels = paint(((s.label, redraw(s, self.refiners, plan), grid.part(s.box)) for s in sites), native)
-        organs = describe(labels, native, len(self.names))
-        doubts = plan.layout.doubts(organs, native, self.names)
+        labels = paint(
+            ((s.label, redraw(s, self.refiners, plan), grid.cropped(s.box)) for s in sites), native
+        )
+        organs = measure_organs(labels, native, len(self.names))
+        warnings = plan.layout.doubts(organs, native, self.names)
         agreed = float(each[organs.sizes > 0].mean()) if organs.sizes.any() else 0.0
         if organs.sizes.any() and agreed < self.least_agreement:
-            doubts.append(
+            warnings.append(
                 f"unlike the training scans: the votes agree {agreed:.0%}, "
                 f"where {self.least_agreement:.0%} is the least expected"
             )
         if plan.kind == "ct" and kind_of(scan) != "ct":
-            doubts.append("the model is for CT, and the values do not look like Hounsfield units")
-        return Segmentation(scan.as_stored(labels), organs, agreed, tuple(doubts))
+            warnings.append("the model is for CT, and the values do not look like Hounsfield units")
+        return Segmentation(scan.as_stored(labels), organs, agreed, tuple(warnings))

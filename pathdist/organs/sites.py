@@ -24,7 +24,7 @@ _EVIDENCE = 3.0
 
 @dataclass(frozen=True)
 class Site:
-    """The part of a working image round one organ, from index ``start`` on.
+    """The box of a working image round one organ, from index ``start`` on.
 
     ``image`` is (channels, z, y, x). ``own`` and ``others`` are (z, y, x) shares of 255: the votes for this
     organ and for all the others. ``truth`` is the organ's mask, in training.
@@ -61,13 +61,13 @@ def find_sites(votes: Votes, image: NDArray[np.uint8], grid: Grid, plan: Plan) -
         if groups:
             shares = [votes.shares[group] / 255 for group in groups]
             members[organ] = groups
-            candidates[organ] = _describe([points[group] for group in groups], shares, grid)
+            candidates[organ] = _measure_candidates([points[group] for group in groups], shares, grid)
             evidence[organ] = _EVIDENCE * np.log([np.square(share).sum() for share in shares])
     chosen = {organ: members[organ][i] for organ, i in plan.layout.choose(candidates, evidence).items()}
     sites = []
     for organ in sorted(chosen):
         box = widened(_bounds(points[chosen[organ]], grid.shape), 2 * plan.radius + plan.spatial, grid.shape)
-        own, others = np.zeros((2, *grid.part(box).shape), np.uint8)
+        own, others = np.zeros((2, *grid.cropped(box).shape), np.uint8)
         for other, group in chosen.items():
             local = points[group] - origin(box)
             inside = ((local >= 0) & (local < own.shape)).all(axis=1)
@@ -109,12 +109,12 @@ def _candidates(points: NDArray, shares: NDArray[np.uint8], room: NDArray) -> li
     return [np.isin(component, list(group)) for group in groups]
 
 
-def _describe(groups: list[NDArray], shares: list[NDArray], grid: Grid) -> Organs:
+def _measure_candidates(groups: list[NDArray], shares: list[NDArray], grid: Grid) -> Organs:
     boxes = [_bounds(points, grid.shape) for points in groups]
     centres = [np.average(points, axis=0, weights=w) for points, w in zip(groups, shares, strict=True)]
     return Organs(
         centres=grid.to_patient(centres)[:, ::-1],
-        extents=np.array([grid.part(box).shape for box in boxes]) * grid.spacing,
+        extents=np.array([grid.cropped(box).shape for box in boxes]) * grid.spacing,
         sizes=np.array([share.sum() for share in shares]) * grid.voxel_size,
         truncated=np.array([grid.cuts(box) for box in boxes]),
     )

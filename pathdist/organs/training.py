@@ -1,7 +1,7 @@
-"""Training as pure steps. ``train`` runs them in turn; a cluster may run each unit anywhere.
+"""Training as pure steps. ``train`` runs them in turn; a cluster may run each work item anywhere.
 
 survey (each scan) -> make_plan -> sample_patches (each scan) -> forest_data -> grow_fold_tree (each tree)
--> rehearse (each scan) -> fit_refiner (each organ) -> assemble
+-> out_of_fold_sites (each scan) -> fit_refiner (each organ) -> assemble
 """
 
 from collections.abc import Sequence
@@ -22,8 +22,8 @@ from pathdist.organs.trees import TreeData, Trees, grow_tree, tree_data
 from pathdist.organs.voting import PatchForest, patch_forest, vote
 
 _FOLDS = 4
-# Robust standard deviations, and at least a share, below the rehearsals' median agreement.
-# Rehearsals have a fraction of the trees, so new scans agree more than they do.
+# Robust standard deviations, and at least a share, below the median agreement of the out-of-fold votes.
+# Those come from a fraction of the trees, so the votes on a new scan agree more.
 _AGREEMENT_DEVIATIONS, _AGREEMENT_MARGIN = 2.0, 0.1
 
 
@@ -32,8 +32,8 @@ class Step(IntEnum):
 
     PLAN, FOLDS, PATCHES, DATA, TREE, REFINER = range(6)
 
-    def rng(self, seed: int, unit: int = 0) -> np.random.Generator:
-        return np.random.default_rng([seed, self, unit])
+    def rng(self, seed: int, index: int = 0) -> np.random.Generator:
+        return np.random.default_rng([seed, self, index])
 
 
 def train(
@@ -51,16 +51,18 @@ def train(
     plan = make_plan(surveys, settings or OrgansSettings(), Step.PLAN.rng(seed))
     folds = assign_folds(np.arange(len(cases)) if patients is None else patients, surveys, plan, seed)
     sampled = [sample_patches(*case, plan, Step.PATCHES.rng(seed, i)) for i, case in enumerate(cases)]
-    patches = join_patches([part for part, _ in sampled])
-    patch_folds = np.repeat(folds, [len(part.labels) for part, _ in sampled])
+    patches = join_patches([drawn for drawn, _ in sampled])
+    patch_folds = np.repeat(folds, [len(drawn.labels) for drawn, _ in sampled])
     data = forest_data(np.concatenate([features for _, features in sampled], axis=1), patches, plan, seed)
     trees = [grow_fold_tree(data, patch_folds, i, plan, seed) for i in range(plan.settings.forest.trees)]
     unseen = unseen_forests(plan, patches, trees, folds)
-    rehearsals = [
+    out_of_fold = [
         out_of_fold_sites(*case, unseen[fold]) for case, fold in zip(cases, folds, strict=True) if fold >= 0
     ]
-    refiners = [fit_refiner(n, rehearsals, plan, Step.REFINER.rng(seed, n)) for n in range(1, len(names) + 1)]
-    agreed = [agreements(sites, len(names)) for sites in rehearsals]
+    refiners = [
+        fit_refiner(n, out_of_fold, plan, Step.REFINER.rng(seed, n)) for n in range(1, len(names) + 1)
+    ]
+    agreed = [agreements(sites, len(names)) for sites in out_of_fold]
     return assemble(names, patch_forest(plan, patches, trees), refiners, agreed)
 
 
@@ -111,10 +113,10 @@ def out_of_fold_sites(scan: Scan, truth: Truth, forest: PatchForest) -> list[Sit
 
 
 def assemble(
-    names: Sequence[str], forest: PatchForest, refiners: list[Refiner | None], rehearsed: Sequence[NDArray]
+    names: Sequence[str], forest: PatchForest, refiners: list[Refiner | None], agreed: Sequence[NDArray]
 ) -> Segmenter:
-    """Make the model. From the `agreements` of the rehearsals it learns what is usual, and what too low."""
-    table = np.reshape(rehearsed, (-1, len(names)))
+    """Make the model. The `agreements` of the out-of-fold votes show what is usual, and what too low."""
+    table = np.reshape(agreed, (-1, len(names)))
     usual = np.array([np.median(column[column > 0]) if column.any() else 0 for column in table.T], float)
     scans, least = np.array([row[row > 0].mean() for row in table if row.any()]), 0.0
     if len(scans):

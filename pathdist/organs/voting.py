@@ -50,11 +50,13 @@ def patch_forest(plan: Plan, patches: Patches, trees: Sequence[Trees]) -> PatchF
 
 def blocks(shape: Sequence[int], plan: Plan) -> list[Box]:
     """Cut a working volume into nearly cubic blocks, which are smaller if there are many organs."""
-    parts = np.ones(3, int)
+    counts = np.ones(3, int)
     limit = min(plan.settings.vote.block_voxels, _BLOCK_COUNTS // len(plan.organ_voxels))
-    while np.ceil(shape / parts).prod() > limit:
-        parts[np.argmax(shape / parts)] += 1
-    edges = [np.linspace(0, n, count + 1).astype(int).tolist() for n, count in zip(shape, parts, strict=True)]
+    while np.ceil(shape / counts).prod() > limit:
+        counts[np.argmax(shape / counts)] += 1
+    edges = [
+        np.linspace(0, n, count + 1).astype(int).tolist() for n, count in zip(shape, counts, strict=True)
+    ]
     return list(itertools.product(*(list(itertools.starmap(slice, itertools.pairwise(e))) for e in edges)))
 
 
@@ -63,12 +65,12 @@ def vote(forest: PatchForest, image: NDArray[np.uint8]) -> Votes:
     return join_votes([vote_block(forest, image, box) for box in blocks(image.shape[1:], forest.plan)])
 
 
-def join_votes(parts: Sequence[Votes]) -> Votes:
+def join_votes(by_block: Sequence[Votes]) -> Votes:
     """Gather the votes of a volume's blocks, in an order that does not depend on the blocks."""
-    voxels = np.concatenate([part.voxels for part in parts])
-    labels = np.concatenate([part.labels for part in parts])
+    voxels = np.concatenate([votes.voxels for votes in by_block])
+    labels = np.concatenate([votes.labels for votes in by_block])
     order = np.lexsort((voxels, labels))
-    return Votes(voxels[order], labels[order], np.concatenate([part.shares for part in parts])[order])
+    return Votes(voxels[order], labels[order], np.concatenate([votes.shares for votes in by_block])[order])
 
 
 def vote_block(forest: PatchForest, image: NDArray[np.uint8], block: Box) -> Votes:
@@ -100,16 +102,8 @@ def vote_block(forest: PatchForest, image: NDArray[np.uint8], block: Box) -> Vot
     counts = np.zeros((len(plan.organ_voxels), *(side.stop - side.start for side in box)), np.int32)
     abstentions = np.zeros(counts.shape, np.int32)
     corners = points[query] - plan.radius - origin(box)
-    paste_labels(
-        counts,
-        abstentions,
-        corners,
-        width,
-        neighbours[voter],
-        starts[shift[voter]],
-        patches.labels,
-        patches.known,
-    )
+    chosen, offsets = neighbours[voter], starts[shift[voter]]
+    paste_labels(counts, abstentions, corners, width, chosen, offsets, patches.labels, patches.known)
     voted = np.unravel_index(np.flatnonzero(counts != 0), counts.shape)
     at = [index + side.start for index, side in zip(voted[1:], box, strict=True)]
     # Queries that were not matched count too: they vote for background.

@@ -1,4 +1,4 @@
-"""The words of negation, doubt and clause structure, in English and Chinese, for lower-case text."""
+"""The words of negation, hedging and clause structure, in English and Chinese, for lower-case text."""
 
 import re
 

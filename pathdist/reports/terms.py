@@ -1,4 +1,4 @@
-"""Terms in a report's text: which are present, which are denied and which are in doubt."""
+"""Terms in a report's text: which are present, which are denied and which are uncertain."""
 
 import re
 import unicodedata
@@ -124,7 +124,7 @@ def _mentions(text: str, matchers: Iterable[Matcher]) -> list[tuple[Matcher, Men
 
 
 def _sentences(text: str) -> Iterator[str]:
-    """Cut at sure sentence ends only, to keep the work local. The cues know the doubtful ones."""
+    """Cut at sure sentence ends only, to keep the work local. The cues know the ambiguous ones."""
     start = 0
     for end in [*(found.end() for found in _SENTENCE_END.finditer(text)), len(text)]:
         while end - start > _LONGEST_SENTENCE:

@@ -134,7 +134,7 @@ def parse_labels(cell: str, vocabulary: Vocabulary | None = None) -> list[str]:
     >>> parse_labels("Adenoma；polyp ; adenoma;")
     ['Adenoma', 'polyp']
     """
-    labels = [label for part in _LIST_SEPARATOR.split(cell) if (label := " ".join(part.split()))]
+    labels = [label for written in _LIST_SEPARATOR.split(cell) if (label := " ".join(written.split()))]
     if vocabulary is None:
         first: dict[str, str] = {}
         for label in labels:
@@ -143,12 +143,12 @@ def parse_labels(cell: str, vocabulary: Vocabulary | None = None) -> list[str]:
     terms: list[str] = []
     unknown = []
     for label in labels:
-        parts = [label] if vocabulary.named(label) else _LOOSE_SEPARATOR.split(label)
-        for part in filter(None, map(str.strip, parts)):
-            terms += vocabulary.named(part)
-            if not vocabulary.named(part):
-                nearest = difflib.get_close_matches(part.lower(), vocabulary.terms, n=1)
-                unknown.append(f"{part!r}" + "".join(f" (did you mean {name!r}?)" for name in nearest))
+        names = [label] if vocabulary.named(label) else _LOOSE_SEPARATOR.split(label)
+        for written in filter(None, map(str.strip, names)):
+            terms += vocabulary.named(written)
+            if not vocabulary.named(written):
+                nearest = difflib.get_close_matches(written.lower(), vocabulary.terms, n=1)
+                unknown.append(f"{written!r}" + "".join(f" (did you mean {name!r}?)" for name in nearest))
     if unknown:
         raise RefusedError(f"not in the vocabulary: {', '.join(unknown)}")
     return list(dict.fromkeys(terms))

@@ -69,24 +69,24 @@ def simulate_report(
         for index in rng.permutation(len(words))
         if BIOPSY_TERMS[index] not in terms
     ]
-    doubted = [others.pop()] if others and rng.random() < 0.2 else []
+    hedged = [others.pop()] if others and rng.random() < 0.2 else []
     denied = others[: rng.integers(3)]
-    parts: list[tuple[list[str], tuple[str, str], tuple[str, ...]]]
+    statements: list[tuple[list[str], tuple[str, str], tuple[str, ...]]]
     if chinese:
         sentences = ["皮肤组织一块。"]
-        parts = [
+        statements = [
             (seen, ("、", "及"), ("镜下见{}。", "可见{}。")),
             (denied, ("、", "或"), ("未见{}。", "未见明显{}。")),
-            (doubted, ("", ""), ("可疑{}。", "不除外{}。")),
+            (hedged, ("", ""), ("可疑{}。", "不除外{}。")),
         ]
     else:
         sentences = [f"Skin, {rng.choice(['punch', 'shave', 'excisional'])} biopsy."]
-        parts = [
+        statements = [
             (seen, (", ", " and "), ("Sections show {}.", "The specimen shows {}.")),
             (denied, (", ", " or "), ("No {} seen.", "There is no evidence of {}.")),
-            (doubted, ("", ""), ("Possible {}.", "Cannot exclude {}.")),
+            (hedged, ("", ""), ("Possible {}.", "Cannot exclude {}.")),
         ]
-    for items, (comma, last), frames in parts:
+    for items, (comma, last), frames in statements:
         if items:
             listed = last.join(filter(None, [comma.join(items[:-1]), items[-1]]))
             sentences.append(str(rng.choice(frames)).format(listed))
@@ -217,12 +217,8 @@ def _dermis(field: _Field, junction: Map, terms: Collection[str]) -> None:
     if nests:
         edge = 0.07 * field.noise(9, 9)
         for x, column in field.places(max(2, round(field.width / 85))):
-            nest = (
-                field.oval(
-                    junction[column] + rng.uniform(32, 50), x, rng.uniform(20, 28), rng.uniform(26, 36)
-                )
-                + edge
-            )
+            y = junction[column] + rng.uniform(32, 50)
+            nest = field.oval(y, x, rng.uniform(20, 28), rng.uniform(26, 36)) + edge
             field.fill(dermis & (nest < 1.07), 0.01, 0.08)
             field.fill(dermis & (nest < 1), 0.24, 0.24, "nevus cell nests")
             field.melanin[dermis & (nest < 1)] = rng.uniform(0.12, 0.3)
