@@ -64,13 +64,9 @@ def distances(first: Floats, second: Floats) -> Floats:
 
 def near_pairs(xy: NDArray, reach: float) -> NDArray[np.intp]:
     """Return (pairs, 2): the indices, lower first, of every two positions within ``reach``."""
-    order = np.argsort(xy[:, 1], kind="stable")
-    x, y = xy[order].T
-    later = np.searchsorted(y, y + reach, side="right") - np.arange(len(y)) - 1
-    first = np.repeat(np.arange(len(y)), later)
-    second = first + 1 + np.arange(len(first)) - np.repeat(np.cumsum(later) - later, later)
-    near = np.hypot(x[first] - x[second], y[first] - y[second]) <= reach
-    return np.sort(order[np.column_stack([first[near], second[near]])], axis=1)
+    from scipy.spatial import KDTree
+
+    return KDTree(xy).query_pairs(reach, output_type="ndarray")
 
 
 def pixels_to_mm(xy: ArrayLike, pixel_mm: ArrayLike) -> Floats:

@@ -27,6 +27,8 @@ class Targets:
 
 def kmeans(points: Floats, count: int, rng: np.random.Generator, rounds: int = KMEANS_ROUNDS) -> Floats:
     """Return centres after a few of Lloyd's rounds: at most ``count``, and the same on any thread count."""
+    # SciPy's and scikit-learn's are no quicker on wide points, and keep or move a centre that has lost its
+    # points. That would change the k-means regions, and so the answers, of saved models.
     centres = points[rng.permutation(len(points))[:count]]
     for _ in range(rounds if len(points) > count else 0):
         nearest = Targets(centres).nearest(points)

@@ -75,4 +75,4 @@ def gather_probabilities(
 
 
 def sigmoid(logits: Floats) -> Floats:
-    return np.exp(-np.logaddexp(0, -logits))
+    return np.exp(-np.logaddexp(0, -logits))  # SciPy's expit would add 0.2 s of import to annotating

@@ -111,6 +111,7 @@ class Scan:
         return np.flip(upright, tuple(np.flatnonzero(flipped))).transpose(np.argsort(order))
 
     def _orientation(self) -> tuple[tuple[int, ...], NDArray[np.bool_]]:
+        # nibabel's io_orientation adds 0.2 s of import, and orders the axes of some oblique scans otherwise.
         assert self.affine is not None
         axes = self.affine[2::-1, :3] / np.linalg.norm(self.affine[:3, :3], axis=0)
         order = max(itertools.permutations(range(3)), key=lambda order: np.abs(axes[range(3), order]).sum())
