@@ -8,7 +8,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
+from numpy.typing import NDArray
 
+Bytes = NDArray[np.uint8]
+Shorts = NDArray[np.int16]
+Ints = NDArray[np.int32]
+Singles = NDArray[np.float32]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

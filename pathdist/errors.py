@@ -1,6 +1,7 @@
 """The errors that callers and the runner branch on."""
 
-from typing import Any
+import warnings
+from typing import TYPE_CHECKING, Any
 
 
 class PathdistError(Exception):
@@ -35,3 +36,25 @@ class CaseError(PathdistError, ValueError):
 
 class SkippedCase(CaseError):
     """The input is sound but holds nothing to annotate: bare glass, or another kind of image."""
+
+
+def _convergence_warning() -> type[Warning]:
+    from sklearn.exceptions import ConvergenceWarning  # on first use, as it takes a second
+
+    return ConvergenceWarning
+
+
+def warn_unconverged(message: str) -> None:
+    """Say which fit stopped short of its optimum, and which setting to change.
+
+    :meta private:
+    """
+    warnings.warn(message, _convergence_warning(), stacklevel=2)
+
+
+if not TYPE_CHECKING:  # or a type checker would pass any misspelt error
+
+    def __getattr__(name: str) -> type[Warning]:
+        if name != "ConvergenceWarning":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _convergence_warning()

@@ -72,10 +72,9 @@ def aggregate(starts: Links, targets: Links, weights: Values, sizes: Indices) ->
 
 
 @kernel()
-def contract(
-    starts: Links, targets: Links, weights: Values, volumes: Values, sizes: Indices, parent: Indices
-) -> Arrays:
+def contract(graph: Arrays, parent: Indices) -> Arrays:
     """Merge the nodes that share a parent. Nodes whose parent is -1 go, and so does their edges' volume."""
+    starts, targets, weights, volumes, sizes = graph
     count = 0
     for group in parent:
         count = max(count, group + 1)
@@ -111,19 +110,12 @@ def contract(
 
 
 @kernel()
-def sweep(
-    starts: Links,
-    targets: Links,
-    weights: Values,
-    volumes: Values,
-    sizes: Indices,
-    orders: NDArray[np.intp],
-    least: int,
-) -> Indices:
+def sweep(graph: Arrays, orders: NDArray[np.intp], least: int) -> Indices:
     """Return (orders, nodes) sides: the best cut of each order into a head and a tail.
 
     The best falls least short of ``least`` pixels a side, and then has the lowest Ncut.
     """
+    starts, targets, weights, volumes, sizes = graph
     sides = np.empty(orders.shape, np.int32)
     total_volume, total_size = 0.0, 0
     for node in range(len(sizes)):
@@ -179,20 +171,12 @@ def _absorb_islands(starts: Links, targets: Links, sizes: Indices, side: Indices
 
 
 @kernel()
-def _move_nodes(
-    starts: Links,
-    targets: Links,
-    weights: Values,
-    volumes: Values,
-    sizes: Indices,
-    side: Indices,
-    least: int,
-    patience: int,
-) -> float:
+def _move_nodes(graph: Arrays, side: Indices, least: int, patience: int) -> float:
     """Run Fiduccia-Mattheyses passes on ``side``, and return its Ncut plus 2 for each missing pixel.
 
     A side that is too small is regrown first; with no ``patience`` that is all.
     """
+    starts, targets, weights, volumes, sizes = graph
     nodes = len(side)
     change = np.empty(nodes, np.float64)  # of the cut, were the node to move
     listed = np.empty(nodes, np.int32)
@@ -262,24 +246,17 @@ def _move_nodes(
 
 
 @kernel()
-def refine(
-    starts: Links,
-    targets: Links,
-    weights: Values,
-    volumes: Values,
-    sizes: Indices,
-    sides: Indices,
-    least: int,
-) -> Values:
+def refine(graph: Arrays, sides: Indices, least: int) -> Values:
     """Improve each row of ``sides`` in place, leaving both its sides connected, and return the costs.
 
     A cost is the Ncut, or over 2 where a side is left with fewer than ``least`` pixels.
     """
+    starts, targets, _, _, sizes = graph
     costs = np.empty(len(sides), np.float64)
     for row in range(len(sides)):
         for attempt in range(5):
             patience = PATIENCE if attempt < 2 else 0
-            costs[row] = _move_nodes(starts, targets, weights, volumes, sizes, sides[row], least, patience)
+            costs[row] = _move_nodes(graph, sides[row], least, patience)
             repaired = False
             for which in range(2):
                 repaired |= _absorb_islands(starts, targets, sizes, sides[row], which)

@@ -65,10 +65,8 @@ def invariants(jets: Singles) -> None:
 def moments(channels: Singles, starts: Indices) -> tuple[Singles, Singles]:
     """Return each region's means and covariance matrix of (channels, points), which it centres in place."""
     count = len(channels)
-    means, covariances = (
-        np.empty((len(starts) - 1, count), f32),
-        np.empty((len(starts) - 1, count, count), f32),
-    )
+    means = np.empty((len(starts) - 1, count), f32)
+    covariances = np.empty((len(starts) - 1, count, count), f32)
     for region in range(len(means)):
         for channel in range(count):
             values, total = channels[channel, starts[region] : starts[region + 1]], 0.0
@@ -81,9 +79,8 @@ def moments(channels: Singles, starts: Indices) -> tuple[Singles, Singles]:
                 others, product = channels[other, starts[region] : starts[region + 1]], f32(0)
                 for point in range(len(values)):
                     product += values[point] * others[point]
-                covariances[region, channel, other] = covariances[region, other, channel] = product / len(
-                    values
-                )
+                covariance = product / len(values)
+                covariances[region, channel, other] = covariances[region, other, channel] = covariance
     return means, covariances
 
 

@@ -51,9 +51,7 @@ def patch_features(thumbnail: Image, label_map: Image) -> NDArray[np.float32]:
     grid = len(pixels) // PATCH_SIDE, pixels.shape[1] // PATCH_SIDE
     patches = pixels.reshape(grid[0], PATCH_SIDE, grid[1], PATCH_SIDE, 3).swapaxes(1, 2)
     cells, starts = region_cells(label_map, grid)
-    chosen = (
-        starts[:-1, None] + np.diff(starts)[:, None] * np.arange(PATCHES_PER_REGION) // PATCHES_PER_REGION
-    )
-    picked = patches.reshape(-1, PATCH_SIDE**2, 3)[cells[chosen]].astype(np.float32)
+    steps = np.diff(starts)[:, None] * np.arange(PATCHES_PER_REGION) // PATCHES_PER_REGION
+    picked = patches.reshape(-1, PATCH_SIDE**2, 3)[cells[starts[:-1, None] + steps]].astype(np.float32)
     values = np.concatenate([picked[..., 0], picked[..., 1:].mean(axis=2)], axis=2)
     return values.reshape(-1, PATCHES_PER_REGION * PATCH_VALUES)

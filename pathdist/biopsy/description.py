@@ -1,6 +1,7 @@
 """From an image to its regions and their features."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -8,12 +9,14 @@ from numpy.typing import ArrayLike, NDArray
 from pathdist.biopsy import baselines
 from pathdist.biopsy.blocks import block_map, paper_features
 from pathdist.biopsy.ncut import cut_thumbnail
-from pathdist.biopsy.pixels import Image, as_rgb, preview, shrink_to_area
+from pathdist.biopsy.pixels import Image, Picture, as_rgb, preview, shrink_to_area
 from pathdist.biopsy.settings import FeatureSettings, RegionSettings
 from pathdist.biopsy.texture import texture_features
 from pathdist.biopsy.tissue import in_bag, tissue_mask
-from pathdist.errors import RefusedError, SkippedCase
+from pathdist.errors import SkippedCase
+from pathdist.settings import Array, check_arguments, require
 
+LabelMap = Annotated[ArrayLike, Array("down, across", "biu")]
 NO_TISSUE = "no tissue: the image shows only glass or a blank frame"
 
 
@@ -33,7 +36,8 @@ class Description:
     """(regions,): the share of each region that is tissue."""
 
 
-def describe(rgb: NDArray[np.uint8], regions: RegionSettings, features: FeatureSettings) -> Description:
+@check_arguments
+def describe(rgb: Picture, regions: RegionSettings, features: FeatureSettings) -> Description:
     """Cut a (rows, columns, 3) image into regions and measure them. Bare glass raises `SkippedCase`."""
     rgb = as_rgb(rgb)
     small = preview(rgb, regions.thumbnail_pixels)
@@ -56,8 +60,9 @@ def describe(rgb: NDArray[np.uint8], regions: RegionSettings, features: FeatureS
     return Description(small, thumbnail, label_map, measured, tissue.astype(np.float32))
 
 
+@check_arguments
 def region_features(
-    rgb: NDArray[np.uint8], label_map: ArrayLike, settings: FeatureSettings | None = None
+    rgb: Picture, label_map: LabelMap, settings: FeatureSettings | None = None
 ) -> NDArray[np.float32]:
     """Return (regions, features), one row for each label in rising order.
 
@@ -83,13 +88,11 @@ def _measure(
 
 def _numbered(label_map: NDArray[np.integer]) -> NDArray[np.uint8]:
     """Number the labels from 0, without gaps."""
-    if label_map.ndim != 2 or not label_map.size or label_map.dtype.kind not in "iub":
-        raise RefusedError(f"a label map must be 2D integers, got {label_map.dtype} {label_map.shape}")
+    require(label_map.size, "region_features", "label_map", "not be empty", label_map.shape)
     # Each label starts a run somewhere, and runs are far fewer than pixels.
     flat = label_map.ravel()
     labels = np.unique(np.append(flat[0], flat[1:][flat[1:] != flat[:-1]]))
-    if len(labels) > 256:
-        raise RefusedError(f"a label map may hold 256 regions at most, got {len(labels)}")
+    require(len(labels) <= 256, "region_features", "label_map", "hold at most 256 regions", len(labels))
     if labels[0] != 0 or labels[-1] != len(labels) - 1:
         label_map = np.searchsorted(labels, label_map)
     return label_map.astype(np.uint8, copy=False)

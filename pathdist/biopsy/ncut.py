@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from pathdist.biopsy import _ncut_kernels as kernels
 from pathdist.biopsy._ncut_kernels import Indices, Links, Values
-from pathdist.biopsy.pixels import as_rgb, preview, resample_labels, shrink_to_area
+from pathdist.biopsy.pixels import Picture, as_rgb, preview, resample_labels, shrink_to_area
 from pathdist.biopsy.settings import RegionSettings
+from pathdist.settings import check_arguments
 
 BLUR_SIGMA = 2.0
 WEIGHT_FLOOR = 1e-3
@@ -33,7 +34,7 @@ class Graph(NamedTuple):
     sizes: Indices
 
     def merged(self, parent: Indices) -> "Graph":
-        return Graph(*kernels.contract(*self, parent))
+        return Graph(*kernels.contract(self, parent))
 
     def coarser(self) -> tuple["Graph", Indices]:
         parent = kernels.aggregate(self.starts, self.targets, self.weights, self.sizes)
@@ -43,7 +44,8 @@ class Graph(NamedTuple):
         return self.merged(np.where(inside, inside.cumsum(dtype=np.int32) - 1, -1))
 
 
-def normalized_cut(rgb: NDArray[np.uint8], settings: RegionSettings | None = None) -> NDArray[np.uint8]:
+@check_arguments
+def normalized_cut(rgb: Picture, settings: RegionSettings | None = None) -> NDArray[np.uint8]:
     """Cut a (rows, columns, 3) image into connected regions, and return its (rows, columns) label map.
 
     >>> rgb = np.full((60, 80, 3), 240, np.uint8)
@@ -132,14 +134,14 @@ def bisect(graph: Graph, least: int) -> NDArray[np.bool_] | None:
             break
         finer.append((graph, parent))
         graph = coarse
-    sides = kernels.sweep(*graph, _spectral_orders(graph), least)
-    costs = kernels.refine(*graph, sides, least)
+    sides = kernels.sweep(graph, _spectral_orders(graph), least)
+    costs = kernels.refine(graph, sides, least)
     for graph, parent in reversed(finer):
         # Equal costs are the same cut, reached twice.
         distinct = {round(cost, 10): row for row, cost in enumerate(costs.tolist())}
         keep = 5 if len(parent) <= 300 else 2 if len(parent) <= 1500 else 1
         sides = sides[[distinct[cost] for cost in sorted(distinct)[:keep]]].take(parent, axis=1)
-        costs = kernels.refine(*graph, sides, least)
+        costs = kernels.refine(graph, sides, least)
     return sides[costs.argmin()].astype(bool) if costs.min() <= 2 else None
 
 

@@ -1,15 +1,17 @@
 """Checking and resizing images and label maps, and finding the cells of a grid that a region owns."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pathdist.errors import RefusedError
+from pathdist.settings import Array
 
 Image = NDArray[np.uint8]
+Picture = Annotated[Image, Array("rows, columns, ...")]
 Label = TypeVar("Label", bound=np.generic)
 
 PREVIEW_PIXELS = 200_000
@@ -65,9 +67,8 @@ def region_cells(label_map: Image, shape: Sequence[int]) -> tuple[NDArray[np.int
     """
     owner = resample_labels(label_map, shape).ravel()
     cells = owner.argsort(kind="stable")
-    starts = np.append(
-        owner.take(cells).searchsorted(np.arange(int(label_map.max()) + 1, dtype=np.uint8)), len(cells)
-    )
+    regions = np.arange(int(label_map.max()) + 1, dtype=np.uint8)
+    starts = np.append(owner.take(cells).searchsorted(regions), len(cells))
     for region in np.flatnonzero(np.diff(starts) == 0):
         rows, columns = (_cell_under(label_map.shape[axis], shape[axis]) for axis in (0, 1))
         touched = np.unique((rows[:, None] * shape[1] + columns)[label_map == region])

@@ -53,7 +53,8 @@ class FeatureSettings(Settings):
         if name != "haar":
             import pywt
 
-            pywt.Wavelet(name)
+            if name.lower() not in pywt.wavelist(kind="discrete"):
+                raise ValueError("must be a discrete wavelet that PyWavelets names")
         return name
 
 

@@ -21,15 +21,9 @@ NOISE_VARIANCE = 1e-5
 
 _MILD, _SMOOTH = np.array([1, 4, 1]) / 6, np.array([1, 2, 1]) / 4
 _SLOPE, _BEND = np.array([-0.5, 0, 0.5]), np.array([1.0, -2, 1])
-_PAIRS = [
-    (_MILD, _MILD),
-    (_SMOOTH, _SLOPE),
-    (_SLOPE, _SMOOTH),
-    (_SMOOTH, _BEND),
-    (_BEND, _SMOOTH),
-    (_SLOPE, _SLOPE),
-]
-DERIVATIVES = np.array([np.outer(*pair).ravel() for pair in _PAIRS], np.float32)
+_DOWN = _MILD, _SMOOTH, _SLOPE, _SMOOTH, _BEND, _SLOPE
+_ACROSS = _MILD, _SLOPE, _SMOOTH, _BEND, _SMOOTH, _SLOPE
+DERIVATIVES = np.array([np.outer(*pair).ravel() for pair in zip(_DOWN, _ACROSS, strict=True)], np.float32)
 FIRST, SECOND = np.triu_indices(9, 1)  # the pairs of channels that are correlated
 
 
@@ -73,25 +67,18 @@ def scale_features(rgb: Image, context: Image, label_map: Image, tissue: NDArray
     on_tissue = resample_labels(tissue, lattice.shape[1:]).take(cells)
     stain = channels[0][on_tissue] if on_tissue.any() else channels[0]
     shapes = kernels.minkowski(haematoxylin, stain.mean() + (stain.std() + 1e-3) * THRESHOLDS, starts)
-    extremes = [
-        extreme.reduceat(channels[channel], starts[:-1])
-        for extreme, channel in ((np.minimum, 0), (np.maximum, 0), (np.maximum, 9))
-    ]
+    extremes = [np.minimum.reduceat(channels[0], starts[:-1])]
+    extremes += [np.maximum.reduceat(channels[channel], starts[:-1]) for channel in (0, 9)]
     spots = np.maximum((channels[2] + channels[3]) / -2, 0)
     responses = np.array([spots, np.maximum(np.minimum(channels[3], -channels[2]) - spots, 0)])
     means, covariances = kernels.moments(channels[:10], starts)
     deviations = np.sqrt(covariances.diagonal(axis1=1, axis2=2) + NOISE_VARIANCE)
-    return np.column_stack(
-        [
-            means[:, [0, 5, 9]],
-            np.log(means[:, [1, 6]] + 1e-3),
-            *extremes,
-            *np.sqrt(np.add.reduceat(responses, starts[:-1], axis=1) / np.diff(starts)),
-            *np.sqrt(np.maximum.reduceat(responses, starts[:-1], axis=1)),
-            (np.sign(shapes) * np.sqrt(np.abs(shapes))).reshape(len(shapes), -1),
-            covariances[:, FIRST, SECOND] / (deviations[:, FIRST] * deviations[:, SECOND]),
-        ]
-    )
+    stains = [means[:, [0, 5, 9]], np.log(means[:, [1, 6]] + 1e-3), *extremes]
+    usual = np.sqrt(np.add.reduceat(responses, starts[:-1], axis=1) / np.diff(starts))
+    peak = np.sqrt(np.maximum.reduceat(responses, starts[:-1], axis=1))
+    counts = (np.sign(shapes) * np.sqrt(np.abs(shapes))).reshape(len(shapes), -1)
+    correlations = covariances[:, FIRST, SECOND] / (deviations[:, FIRST] * deviations[:, SECOND])
+    return np.column_stack([*stains, *usual, *peak, counts, correlations])
 
 
 @lru_cache(maxsize=16)

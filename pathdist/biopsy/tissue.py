@@ -4,6 +4,9 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pathdist.biopsy.pixels import as_rgb
+from pathdist.settings import Array
+
 NOISE_SIGMA = 1.5  # pixels of blur
 BLACK = 30  # no channel of a microscope's black frame is brighter
 MIN_STAIN = 0.06  # optical density, in natural logarithms, above the glass's
@@ -19,6 +22,7 @@ def tissue_mask(thumbnail: NDArray[np.uint8]) -> NDArray[np.bool_]:
     Haematoxylin and eosin both absorb green more than red and blue; a warm or cold lamp and a shadow do
     not. Lighting changes slowly, so it is never much darker than its surroundings.
     """
+    thumbnail = as_rgb(thumbnail)
     red, green, blue = cv2.split(cv2.GaussianBlur(thumbnail.astype(np.float32) + 1, (0, 0), NOISE_SIGMA))
     lit = ~_frame(thumbnail)
     if not lit.any():
@@ -38,4 +42,4 @@ def _frame(thumbnail: NDArray[np.uint8]) -> NDArray[np.bool_]:
 
 def in_bag(tissue: ArrayLike) -> NDArray[np.bool_]:
     """Say which regions, given their shares of tissue, form the image's bag. The others get no term."""
-    return np.asarray(tissue) >= MIN_TISSUE_SHARE
+    return Array("...", low=0, high=1).checked("in_bag", "tissue", tissue, {}) >= MIN_TISSUE_SHARE

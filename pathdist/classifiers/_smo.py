@@ -6,21 +6,14 @@ from pathdist._numba import kernel
 
 @kernel()
 def minimise(
-    cache: NDArray,
-    slots: NDArray,
-    rows: NDArray,
-    signed: NDArray,
-    slack: NDArray,
-    low: NDArray,
-    high: NDArray,
-    tol: float,
+    cache: NDArray, slots: NDArray, rows: NDArray, signed: NDArray, slack: NDArray, bounds: tuple, tol: float
 ) -> None:
     """Run SMO on some rows, in place, choosing pairs by second-order gain (Fan, Chen and Lin 2005).
 
     The arrays run over those rows; ``cache[slots[i], rows[j]]`` is the kernel. ``signed`` is label times
-    alpha, within ``low`` and ``high``, and ``slack`` is the label minus the kernel sum.
+    alpha, within the (low, high) ``bounds``, and ``slack`` is the label minus the kernel sum.
     """
-    count = len(rows)
+    count, (low, high) = len(rows), bounds
     gram, filled = np.empty((count, count), np.float32), np.zeros(count, np.bool_)
     diagonal = np.empty(count)
     for k in range(count):

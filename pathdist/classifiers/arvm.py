@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import fmin_l_bfgs_b
 
 from pathdist.classifiers._estimator import BayesianClassifier
+from pathdist.classifiers.bayes import remedy
 from pathdist.classifiers.evidence import Basis, Model, Vacancy
 from pathdist.classifiers.expansion import RBF, Floats, degree_of, from_products, squared_norms
 from pathdist.classifiers.settings import ArvmSettings
+from pathdist.errors import warn_unconverged
+from pathdist.settings import RandomState
 
 _DEFAULTS = ArvmSettings()
 _STARTS = 64
@@ -20,8 +23,10 @@ _STEP_SHARES = (1.0, 0.3, 0.0)
 _LEAST_COST_NATS = 0.1  # or near copies of a basis are added for no gain
 _NEGLIGIBLE = 1e-3
 _WIDTH_LIMIT = 8.0
+_STILL_CLIMBING = 0.02  # the search is random, so smaller gains never quite cease
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ARVM(BayesianClassifier):
     """A binary classifier on a few learnt bases. ``ArvmSettings`` describes the parameters.
 
@@ -31,46 +36,33 @@ class ARVM(BayesianClassifier):
     (1, array([ True, False]))
     """
 
-    def __init__(
-        self,
-        *,
-        kernel: str = _DEFAULTS.kernel,
-        gamma: float | str = _DEFAULTS.gamma,
-        sparsity: str = _DEFAULTS.sparsity,
-        parameter_cost: float = _DEFAULTS.parameter_cost,
-        symmetric_bases: bool = _DEFAULTS.symmetric_bases,
-        likelihood: str = _DEFAULTS.likelihood,
-        max_bases: int = _DEFAULTS.max_bases,
-        max_iter: int = _DEFAULTS.max_iter,
-        patience: int = _DEFAULTS.patience,
-        restarts: int = _DEFAULTS.restarts,
-        random_state: Any = None,
-    ) -> None:
-        self.kernel = kernel
-        self.gamma = gamma
-        self.sparsity = sparsity
-        self.parameter_cost = parameter_cost
-        self.symmetric_bases = symmetric_bases
-        self.likelihood = likelihood
-        self.max_bases = max_bases
-        self.max_iter = max_iter
-        self.patience = patience
-        self.restarts = restarts
-        self.random_state = random_state
+    kernel: str = _DEFAULTS.kernel
+    gamma: float | str = _DEFAULTS.gamma
+    sparsity: str = _DEFAULTS.sparsity
+    parameter_cost: float = _DEFAULTS.parameter_cost
+    symmetric_bases: bool = _DEFAULTS.symmetric_bases
+    likelihood: str = _DEFAULTS.likelihood
+    max_bases: int = _DEFAULTS.max_bases
+    max_iter: int = _DEFAULTS.max_iter
+    patience: int = _DEFAULTS.patience
+    restarts: int = _DEFAULTS.restarts
+    random_state: RandomState = None
 
+    @remedy("standardise the features, or lower gamma or the kernel's degree")
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit, and keep the objective after each round in ``objectives_``."""
         settings = ArvmSettings.of_estimator(self)
         rows, labels = self._begin(X, y, settings.gamma)
         log_rows = math.log(len(rows))
         sparsity = {"none": 0, "aic": 1, "bic": log_rows / 2, "ric": log_rows}[settings.sparsity]
-        empty = Model.of_bias(
-            labels == self.classes_[1], sparsity, logistic=settings.likelihood == "logistic"
-        )
+        empty = Model.of_bias(labels == self.classes_[1], sparsity, settings.likelihood == "logistic")
         tiers = _families(rows, self.gamma_, settings)
         rng = np.random.default_rng(self.random_state)
         runs = [_grow(empty, tiers, settings, rng) for _ in range(settings.restarts)]
         model, objectives = max(runs, key=lambda run: run[0].objective)
+        gain = objectives[-1] - [empty.objective, *objectives][-2]
+        if len(objectives) == settings.max_iter and gain > max(1, _STILL_CLIMBING * abs(model.objective)):
+            warn_unconverged(f"ARVM did not converge in {settings.max_iter} rounds; raise max_iter")
         self.expansion_ = model.expansion(rows.shape[1])
         self.objectives_, self.n_iter_ = np.array(objectives), len(objectives)
         return self

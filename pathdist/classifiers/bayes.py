@@ -3,15 +3,19 @@
 The model is f = design @ w with independent priors w_i ~ N(0, 1 / precision_i).
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pathdist.errors import RefusedError
+from pathdist.classifiers.expansion import Floats
+from pathdist.errors import RunFailedError, warn_unconverged
+from pathdist.settings import Array, check_arguments
 
-Floats = NDArray[np.float64]
-
+Design = Annotated[ArrayLike, Array("rows, columns")]
 PRUNE_PRECISION = 1e6
 _NEWTON_STEPS = 50
 _NEWTON_TOLERANCE_NATS = 1e-7
@@ -43,6 +47,15 @@ class Posterior:
     def degrees_of_freedom(self) -> float:
         """The trace of the smoothing matrix, which the sparsity prior charges for."""
         return float(len(self.mean) - self.precisions @ np.diag(self.covariance))
+
+
+@contextmanager
+def remedy(advice: str) -> Iterator[None]:
+    """Decorate a fit, so that a factorisation that fails says what to change."""
+    try:
+        yield
+    except np.linalg.LinAlgError as error:
+        raise RunFailedError(f"the fit broke down numerically ({error}); {advice}") from error
 
 
 def gaussian_posterior(
@@ -80,7 +93,10 @@ def logistic_posterior(design: Floats, targets: Floats, precisions: Floats, star
         covariance, log_determinant = invert(gram + np.diag(precisions))
         gradient = residual @ design - precisions * mean
         step = covariance @ gradient
-        if gradient @ step < _NEWTON_TOLERANCE_NATS or not remaining:
+        if gradient @ step < _NEWTON_TOLERANCE_NATS:
+            break
+        if not remaining:
+            warn_unconverged("the weights did not converge; standardise the features, or lower gamma")
             break
         # Full steps diverge on small, nearly separable sets.
         for _ in range(_HALVINGS):
@@ -95,7 +111,10 @@ def logistic_posterior(design: Floats, targets: Floats, precisions: Floats, star
     return Posterior(precisions, mean, covariance, gram, curvature, residual, float(evidence))
 
 
-def sparse_weights(design: ArrayLike, targets: ArrayLike, nonnegative: bool = True) -> Floats:
+@check_arguments
+def sparse_weights(
+    design: Design, targets: Annotated[ArrayLike, Array("rows")], nonnegative: bool = True
+) -> Floats:
     """Return (columns,) weights, most of them zero, such that sigmoid(design @ weights) fits the targets.
 
     ``design`` is (rows, columns), on the scale of logits, and ``targets`` is (rows,) in {0, 1}. There is
@@ -107,10 +126,6 @@ def sparse_weights(design: ArrayLike, targets: ArrayLike, nonnegative: bool = Tr
     array([0., 1., 0.])
     """
     design, targets = np.asfortranarray(design, np.float64), np.asarray(targets, np.float64)
-    if design.ndim != 2 or not design.size or targets.shape != design.shape[:1]:
-        raise RefusedError(f"expected (rows, columns) and (rows,), got {design.shape} and {targets.shape}")
-    if not (np.isfinite(design).all() and np.isfinite(targets).all()):
-        raise RefusedError("the design and the targets must be finite")
     count = design.shape[1]
     kept, precisions, mean = np.arange(count), np.ones(count), np.full(count, 1 / count)
     for _ in range(_LAPLACE_ROUNDS):
@@ -121,6 +136,8 @@ def sparse_weights(design: ArrayLike, targets: ArrayLike, nonnegative: bool = Tr
         kept = kept[survivors]
         if settled:
             break
+    else:
+        warn_unconverged("the ensemble's weights did not converge; lower learners (ensemble.learners)")
     weights = np.zeros(count)
     # A last column that does not help gets the prior's own spread, which keeps its ranking of the rows.
     useless = (mean <= 0) if nonnegative else (mean == 0)

@@ -39,13 +39,12 @@ class Model:
     posterior: Posterior
 
     @classmethod
-    def of_bias(cls, positive: NDArray[np.bool_], sparsity: float, *, logistic: bool) -> "Model":
+    def of_bias(cls, positive: NDArray[np.bool_], sparsity: float, logistic: bool) -> "Model":
         targets = np.where(positive, 1.0, 0.0 if logistic else -1.0)
         design, precisions = np.ones((len(targets), 1)), np.array([_BIAS_PRECISION])
         noise = None if logistic else float(1 / targets.var())
-        return cls(
-            targets, sparsity, noise, (), design, _solve(design, targets, precisions, np.zeros(1), noise)
-        )
+        posterior = _solve(design, targets, precisions, np.zeros(1), noise)
+        return cls(targets, sparsity, noise, (), design, posterior)
 
     @property
     def objective(self) -> float:
@@ -89,13 +88,10 @@ class Model:
         """Return the log odds of the positive class."""
         # With Gaussian noise on targets of -1 and 1, the log odds are 2 beta f.
         weights = self.posterior.mean * (1 if self.noise_precision is None else 2 * self.noise_precision)
-        return KernelExpansion(
-            np.array([basis.centre for basis in self.bases], np.float64).reshape(-1, features),
-            np.array([basis.degree for basis in self.bases], np.int64),
-            np.array([basis.gamma for basis in self.bases], np.float64),
-            weights[1:],
-            float(weights[0]),
-        )
+        centres = np.array([basis.centre for basis in self.bases], np.float64).reshape(-1, features)
+        degrees = np.array([basis.degree for basis in self.bases], np.int64)
+        gammas = np.array([basis.gamma for basis in self.bases], np.float64)
+        return KernelExpansion(centres, degrees, gammas, weights[1:], float(weights[0]))
 
     def _solved(self, bases: tuple[Basis, ...], design: Floats, precisions: Floats, start: Floats) -> "Model":
         posterior = _solve(design, self.targets, precisions, start, self.noise_precision)

@@ -1,20 +1,25 @@
 """The relevance vector machine with a fixed kernel, built up as by Tipping and Faul (2003)."""
 
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pathdist.classifiers._estimator import BayesianClassifier
+from pathdist.classifiers.bayes import remedy
 from pathdist.classifiers.evidence import Basis, Model, Vacancy
 from pathdist.classifiers.expansion import degree_of, kernel_matrix
 from pathdist.classifiers.settings import RvmSettings
+from pathdist.errors import warn_unconverged
+from pathdist.settings import RandomState
 
 _DEFAULTS = RvmSettings()
 _NEGLIGIBLE_NATS = 1e-2
 _TRIES = 3
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class RVM(BayesianClassifier):
     """A binary classifier on a few of the training rows. ``RvmSettings`` describes the parameters.
 
@@ -24,21 +29,13 @@ class RVM(BayesianClassifier):
     array([ True, False])
     """
 
-    def __init__(
-        self,
-        *,
-        kernel: str = _DEFAULTS.kernel,
-        gamma: float | str = _DEFAULTS.gamma,
-        candidates: int = _DEFAULTS.candidates,
-        max_iter: int = _DEFAULTS.max_iter,
-        random_state: Any = None,
-    ) -> None:
-        self.kernel = kernel
-        self.gamma = gamma
-        self.candidates = candidates
-        self.max_iter = max_iter
-        self.random_state = random_state
+    kernel: str = _DEFAULTS.kernel
+    gamma: float | str = _DEFAULTS.gamma
+    candidates: int = _DEFAULTS.candidates
+    max_iter: int = _DEFAULTS.max_iter
+    random_state: RandomState = None
 
+    @remedy("standardise the features, or lower gamma or the kernel's degree")
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         settings = RvmSettings.of_estimator(self)
         rows, labels = self._begin(X, y, settings.gamma)
@@ -58,6 +55,8 @@ class RVM(BayesianClassifier):
             model = _reestimated(model)
             if model.objective < before + _NEGLIGIBLE_NATS:
                 break
+        else:
+            warn_unconverged(f"RVM did not converge in {settings.max_iter} rounds; raise max_iter")
         self.expansion_ = model.expansion(rows.shape[1])
         self.objective_ = model.objective
         return self

@@ -10,10 +10,12 @@ from pathdist.classifiers._estimator import KernelClassifier
 from pathdist.classifiers._smo import minimise, subtract_rows
 from pathdist.classifiers.expansion import Floats, KernelExpansion, degree_of, from_products, squared_norms
 from pathdist.classifiers.settings import SvmSettings
-from pathdist.errors import RefusedError
+from pathdist.errors import warn_unconverged
+from pathdist.settings import Array, require
 
 _DEFAULTS = SvmSettings()
 _CACHE_VALUES = 2**26
+_LEAST_ROUNDS = 100
 _MOST_FREE = 1024
 _VIOLATORS = 64
 _NEAR_MARGIN = 0.05
@@ -59,6 +61,7 @@ class IncrementalSVM(KernelClassifier):
         """Add rows. ``classes`` is needed only if the first rows do not hold both."""
         if not hasattr(self, "rows_"):
             return self._start(X, y, classes, groups)
+        SvmSettings.of_estimator(self)
         rows, labels = validate_data(self, X, y, dtype=np.float64, reset=False)
         self._drop_history()
         return self._add(rows, labels, groups, only_violators=not self.exact)
@@ -66,7 +69,7 @@ class IncrementalSVM(KernelClassifier):
     def forget(self, groups: ArrayLike) -> Self:
         """Take out the rows of these groups."""
         check_is_fitted(self)
-        gone = np.isin(self.groups_, groups)
+        gone = np.isin(self.groups_, Array("...", "biu").checked("IncrementalSVM", "groups", groups, {}))
         signed = np.where(gone, 0, self.signed_)
         # The weights must still sum to zero, so the heavier class is scaled down to the other.
         heavier = self.labels_ * signed.sum() > 0
@@ -99,10 +102,12 @@ class IncrementalSVM(KernelClassifier):
         return self._add(rows, labels, groups, only_violators=False)
 
     def _add(self, rows: Floats, labels: NDArray, groups: ArrayLike | None, only_violators: bool) -> Self:
-        if not np.isin(labels, self.classes_).all():
-            raise RefusedError(f"y holds a class that is not among {self.classes_}")
+        unknown = np.setdiff1d(labels, self.classes_)
+        require(not unknown.size, "IncrementalSVM", "y", f"hold only {self.classes_}", unknown)
         labels = np.where(labels == self.classes_[1], 1.0, -1.0)
-        groups = np.broadcast_to(np.asarray(-1 if groups is None else groups, np.int64), len(rows))
+        groups = np.asarray(-1 if groups is None else groups)
+        groups = groups if groups.ndim else groups.repeat(len(rows))
+        groups = Array("rows", "biu").checked("IncrementalSVM", "groups", groups, {"rows": len(rows)})
         if only_violators:
             # KKT: a row outside the margin would get no weight. Being classified rightly is not enough.
             inside = labels * self.expansion_(rows) < 1 - self.tol
@@ -110,20 +115,21 @@ class IncrementalSVM(KernelClassifier):
         cache = self._kernel_rows()
         self.slack_ = np.append(self.slack_, labels - cache.append(rows, self.signed_))
         self.rows_, self.labels_ = cache.rows, np.append(self.labels_, labels)
-        self.signed_, self.groups_ = (
-            np.append(self.signed_, np.zeros(len(rows))),
-            np.append(self.groups_, groups),
-        )
+        self.signed_ = np.append(self.signed_, np.zeros(len(rows)))
+        self.groups_ = np.append(self.groups_, groups.astype(np.int64))
         return self._solve()
 
     def _solve(self) -> Self:
         """Solve for the rows on the margin and the worst violators, and repeat until no row violates."""
         cache, signed, slack = self._kernel_rows(), self.signed_, self.slack_
         low, high = np.minimum(self.labels_, 0) * self.penalty_, np.maximum(self.labels_, 0) * self.penalty_
-        while True:
+        for remaining in reversed(range(_LEAST_ROUNDS + len(slack))):
             rising, falling = np.where(signed < high, slack, -np.inf), np.where(signed > low, slack, np.inf)
             top, bottom = rising.max(initial=-np.inf), falling.min(initial=np.inf)
             if top - bottom < self.tol:
+                break
+            if not remaining:
+                warn_unconverged("IncrementalSVM did not converge; raise tol, or lower C or gamma")
                 break
             near = (rising > self.intercept_ - _NEAR_MARGIN) | (falling < self.intercept_ + _NEAR_MARGIN)
             known = np.flatnonzero(near & (cache.slot_of_row >= 0))
@@ -133,7 +139,7 @@ class IncrementalSVM(KernelClassifier):
             slots, solved, local = cache.fetch(working), signed[working], slack[working]
             # Far from the optimum, most of a precise solution would be undone by the next rows.
             tol = max(self.tol / 2, (top - bottom) / 10 * (len(worst[0]) + len(worst[1]) == 2 * _VIOLATORS))
-            minimise(cache.values, slots, working, solved, local, low[working], high[working], tol)
+            minimise(cache.values, slots, working, solved, local, (low[working], high[working]), tol)
             subtract_rows(slack, cache.values, slots, solved - signed[working])
             signed[working] = solved
             free = (solved > low[working]) & (solved < high[working])

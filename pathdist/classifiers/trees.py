@@ -44,13 +44,7 @@ class BoostedTrees:
 
 
 def boost_trees(
-    rows: ArrayLike,
-    labels: ArrayLike,
-    *,
-    rounds: int,
-    seed: int,
-    weights: ArrayLike | None = None,
-    **options: Any,
+    rows: ArrayLike, labels: ArrayLike, *, rounds: int, seed: int, weights: Any = None, **options: Any
 ) -> BoostedTrees:
     """Fit finite (rows, features) to labels in {0, 1}, on one thread. ``options`` are LightGBM's."""
     import lightgbm
@@ -58,9 +52,7 @@ def boost_trees(
     rows = np.asarray(rows, np.float32)
     fixed = {"objective": "binary", "use_missing": False, "num_threads": 1, "verbosity": -1}
     options = {"deterministic": True, "force_col_wise": True, **options, **fixed, "seed": seed}
-    data = lightgbm.Dataset(
-        rows, np.asarray(labels, np.float32), weight=None if weights is None else np.asarray(weights)
-    )
+    data = lightgbm.Dataset(rows, np.asarray(labels, np.float32), weight=weights)
     column: list[int] = []
     value: list[float] = []
     above: list[int] = []
@@ -77,6 +69,4 @@ def boost_trees(
 
     trees = lightgbm.train(options, data, rounds).dump_model()["tree_info"]
     roots = np.array([append(tree["tree_structure"]) for tree in trees], np.int32)
-    return BoostedTrees(
-        rows.shape[1], roots, np.array(column, np.int32), np.array(value), np.array(above, np.int32)
-    )
+    return BoostedTrees(rows.shape[1], roots, np.array(column, "i4"), np.array(value), np.array(above, "i4"))

@@ -1,7 +1,11 @@
 """Per-term scores of predicted probabilities, under many weightings of the rows at once."""
 
+from typing import Annotated
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from pathdist.settings import Array, check_arguments, require
 
 TERM_METRICS = (
     "accuracy",
@@ -14,11 +18,12 @@ TERM_METRICS = (
 )
 CALIBRATION_BINS = 10
 THRESHOLD = 0.5
+ByTerm = Annotated[ArrayLike, Array("rows, terms", low=0, high=1, nan=True)]
+Weights = Annotated[ArrayLike | None, Array("weightings, rows", low=0)]
 
 
-def score_terms(
-    truth: ArrayLike, probability: ArrayLike, weights: ArrayLike | None = None
-) -> NDArray[np.float64]:
+@check_arguments
+def score_terms(truth: ByTerm, probability: ByTerm, weights: Weights = None) -> NDArray[np.float64]:
     """Return (weightings, terms, `TERM_METRICS`), NaN where a score is undefined.
 
     ``truth`` and ``probability`` are (rows, terms); a row counts for a term only where neither is NaN.
@@ -28,6 +33,8 @@ def score_terms(
     [0.5, 0.75]
     """
     truth, probability = np.asarray(truth, float), np.asarray(probability, float)
+    between = truth[(truth > 0) & (truth < 1)]
+    require(not between.size, "score_terms", "truth", "hold only 0, 1 and NaN", between[:1])
     by_row = _by_row(weights, len(truth))
     scores = np.full((by_row.shape[1], truth.shape[1], len(TERM_METRICS)), np.nan)
     for term, (y, p) in enumerate(zip(truth.T, probability.T, strict=True)):
@@ -72,9 +79,8 @@ def _score_ranked(
 ) -> NDArray[np.float64]:
     """Score rows sorted by falling probability, with (rows, weightings) weights."""
     said = p > THRESHOLD
-    total, positives, right, found, squared = (
-        np.stack([y * 0 + 1, y, said == y, said * y, (p - y) ** 2]) @ weights
-    )
+    by_row = np.stack([np.ones_like(y), y, said == y, said * y, (p - y) ** 2])
+    total, positives, right, found, squared = by_row @ weights
     negatives = total - positives
     gaps = (np.eye(CALIBRATION_BINS)[_bins(p)].T * (p - y)) @ weights
     # Both ranking scores are sums over the positives, of the weight ranked above each and tied with it.
@@ -87,14 +93,8 @@ def _score_ranked(
     misranked = (above[before] - hits_before + above[through] - hits_through) / 2
     precision = hits_through / np.maximum(above[through], np.finfo(float).tiny)
     with np.errstate(invalid="ignore", divide="ignore"):
-        return np.stack(
-            [
-                right / total,
-                1 - (hits * misranked).sum(axis=0) / (positives * negatives),
-                (hits * precision).sum(axis=0) / positives,
-                squared / total,
-                np.abs(gaps).sum(axis=0) / total,
-                found / positives,
-                (right - found) / negatives,
-            ]
-        )
+        auc = 1 - (hits * misranked).sum(axis=0) / (positives * negatives)
+        average_precision = (hits * precision).sum(axis=0) / positives
+        accuracy, brier, calibration = right / total, squared / total, np.abs(gaps).sum(axis=0) / total
+        sensitivity, specificity = found / positives, (right - found) / negatives
+    return np.stack([accuracy, auc, average_precision, brier, calibration, sensitivity, specificity])

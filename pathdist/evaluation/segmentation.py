@@ -1,13 +1,20 @@
 """How well one mask matches another: overlap, surface distances and size."""
 
+from typing import Annotated
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from pydantic import NonNegativeFloat
+
+from pathdist.settings import Array, check_arguments
 
 MASK_METRICS = ("dice", "hausdorff_95_mm", "surface_dice", "volume_error")
+Mask = Annotated[NDArray[np.bool_], Array("i, j, k", "b")]
 
 
+@check_arguments
 def score_mask(
-    truth: NDArray[np.bool_], found: NDArray[np.bool_], axes: ArrayLike, tolerance: float
+    truth: Mask, found: Mask, axes: Annotated[ArrayLike, Array("3, 3")], tolerance: NonNegativeFloat
 ) -> NDArray[np.float64]:
     """Return the ``MASK_METRICS`` of two (i, j, k) masks; ``axes`` (3, 3) has one voxel's edges as columns.
 

@@ -1,15 +1,25 @@
 """Splits and bootstrap draws by patient. None depends on the order of the rows."""
 
+from typing import Annotated
+
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from pathdist.errors import RefusedError
+from pathdist.settings import Array, check_arguments, require
 
 Split = tuple[NDArray[np.intp], NDArray[np.intp]]
+Patients = Annotated[ArrayLike, Array("rows", kinds=None)]
+Strata = Annotated[ArrayLike | None, Array("rows, ...", nan=True)]
+Replicates = Annotated[ArrayLike, Array("replicates, ...", low=-np.inf, high=np.inf, nan=True)]
+Share = Annotated[float, Field(gt=0, lt=1)]
 
 
+@check_arguments
 def patient_folds(
-    patients: ArrayLike, folds: int, *, rng: np.random.Generator, strata: ArrayLike | None = None
+    patients: Patients, folds: Annotated[int, Field(ge=2)], *, rng: Generator, strata: Strata = None
 ) -> list[Split]:
     """Return the (train, test) rows of each fold; there are fewer folds if there are fewer patients.
 
@@ -35,8 +45,9 @@ def patient_folds(
     return [_rows(fold_of_patient[patient_of_row] == fold) for fold in range(folds)]
 
 
+@check_arguments
 def patient_holdouts(
-    patients: ArrayLike, train_share: float, splits: int, *, rng: np.random.Generator
+    patients: Patients, train_share: Share, splits: PositiveInt, *, rng: Generator
 ) -> list[Split]:
     """Return the (train, test) rows of independent random splits."""
     patient_of_row, count = _number(patients)
@@ -44,14 +55,17 @@ def patient_holdouts(
     return [_rows(rng.permutation(count)[patient_of_row] >= training) for _ in range(splits)]
 
 
-def bootstrap_weights(patients: ArrayLike, replicates: int, *, rng: np.random.Generator) -> NDArray[np.int32]:
+@check_arguments
+def bootstrap_weights(patients: Patients, replicates: NonNegativeInt, *, rng: Generator) -> NDArray[np.int32]:
     """Return (replicates, rows): how often each row's patient was drawn, with replacement."""
     names, patient_of_row = np.unique(np.asarray(patients), return_inverse=True)
+    require(len(names), "bootstrap_weights", "patients", "name at least 1 patient", "none")
     draws = rng.multinomial(len(names), np.full(len(names), 1 / len(names)), size=replicates)
     return draws.astype(np.int32)[:, patient_of_row]
 
 
-def percentile_interval(replicates: ArrayLike, level: float = 0.95) -> NDArray[np.float64]:
+@check_arguments
+def percentile_interval(replicates: Replicates, level: Share = 0.95) -> NDArray[np.float64]:
     """Return (2, ...): the central interval over the first axis, ignoring undefined (NaN) replicates."""
     values = np.asarray(replicates, np.float64)
     defined = ~np.isnan(values).all(axis=0)

@@ -37,19 +37,19 @@ class Contrast:
     noise: Image
     """The local spread of the curvature, in grey levels."""
 
-
-def measure_contrast(tissue: Tissue) -> Contrast:
-    smooth = cv2.GaussianBlur(tissue.pixels, (7, 7), BLOB_SIGMA)
-    xx = cv2.Sobel(smooth, cv2.CV_32F, 2, 0, ksize=1, scale=-0.5)
-    yy = cv2.Sobel(smooth, cv2.CV_32F, 0, 2, ksize=1, scale=-0.5)
-    xy = cv2.Sobel(smooth, cv2.CV_32F, 1, 1, ksize=3, scale=0.25)
-    curvature = np.add(xx, yy, out=smooth)
-    # The smaller eigenvalue of minus the Hessian.
-    blobness: Image = curvature - cv2.magnitude(np.subtract(xx, yy, out=xx), xy, yy)
-    del xx, yy, xy
-    noise = _local_noise(np.abs(curvature, out=curvature), tissue)
-    blobness /= noise
-    return Contrast(blobness, noise)
+    @classmethod
+    def of(cls, tissue: Tissue) -> "Contrast":
+        smooth = cv2.GaussianBlur(tissue.pixels, (7, 7), BLOB_SIGMA)
+        xx = cv2.Sobel(smooth, cv2.CV_32F, 2, 0, ksize=1, scale=-0.5)
+        yy = cv2.Sobel(smooth, cv2.CV_32F, 0, 2, ksize=1, scale=-0.5)
+        xy = cv2.Sobel(smooth, cv2.CV_32F, 1, 1, ksize=3, scale=0.25)
+        curvature = np.add(xx, yy, out=smooth)
+        # The smaller eigenvalue of minus the Hessian.
+        blobness: Image = curvature - cv2.magnitude(np.subtract(xx, yy, out=xx), xy, yy)
+        del xx, yy, xy
+        noise = _local_noise(np.abs(curvature, out=curvature), tissue)
+        blobness /= noise
+        return cls(blobness, noise)
 
 
 def find_candidates(tissue: Tissue, contrast: Contrast, count: int) -> NDArray[np.intp]:
@@ -72,9 +72,8 @@ def candidate_features(tissue: Tissue, contrast: Contrast, xy: NDArray[np.intp])
     """Return (candidates, features), the first of which is blobness. None depends on the grey scale."""
     at = xy[:, 1], xy[:, 0]
     patches = _patches(tissue, contrast, xy, _PATCH).reshape(len(xy), _PATCH**2)
-    derivatives, rings, rays = (
-        np.moveaxis(np.tensordot(patches, bank, (1, -1)), 0, -1) for bank in _filters()
-    )
+    responses = [np.tensordot(patches, bank, (1, -1)) for bank in _filters()]
+    derivatives, rings, rays = (np.moveaxis(response, 0, -1) for response in responses)
     blobness = contrast.blobness[at]
 
     x, y, xx, yy, cross = derivatives
@@ -90,9 +89,8 @@ def candidate_features(tissue: Tissue, contrast: Contrast, xy: NDArray[np.intp])
     through = rays[:, :half] + rays[:, half:]
     lines = [rays.max(axis=1), through.max(axis=1), through.max(axis=1) / strength, rays.std(axis=1)]
 
-    return np.vstack([blobness, *shape, *surround, *lines, *_location(tissue, contrast, xy)]).T.astype(
-        np.float32
-    )
+    features = np.vstack([blobness, *shape, *surround, *lines, *_location(tissue, contrast, xy)])
+    return features.T.astype(np.float32)
 
 
 def _separate(tissue: Tissue, xy: NDArray[np.intp]) -> NDArray[np.bool_]:
@@ -122,11 +120,9 @@ def _location(tissue: Tissue, contrast: Contrast, xy: NDArray[np.intp]) -> list[
     levels = np.sort(grey[inside])
     block = at[0] // _BLOCK, at[1] // _BLOCK
     depth = cv2.distanceTransform(np.pad(breast, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
-    return [
-        contrast.noise[at] / np.median(contrast.noise[sample][inside]),
-        np.searchsorted(levels, grey[block]) / len(levels),
-        np.minimum(depth[block] * _BLOCK * tissue.spacing_mm, 10),
-    ]
+    noise = contrast.noise[at] / np.median(contrast.noise[sample][inside])
+    brightness = np.searchsorted(levels, grey[block]) / len(levels)
+    return [noise, brightness, np.minimum(depth[block] * _BLOCK * tissue.spacing_mm, 10)]
 
 
 def _patches(tissue: Tissue, contrast: Contrast, xy: NDArray[np.intp], width: int) -> Image:
@@ -180,8 +176,6 @@ def _filters() -> tuple[Image, Image, Image]:
     rings = gaussian(0.7) - gaussian(0.5 + 0.12 * radius, radius * np.cos(angle), radius * np.sin(angle))
 
     along, across = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
-    reach = np.stack(
-        [np.exp(-(((along - middle) / spread) ** 2) / 2) for middle, spread in ((4, 1.2), (8, 2))]
-    )
+    reach = np.exp(-(np.stack([(along - 4) / 1.2, (along - 8) / 2]) ** 2) / 2)
     rays = normalised(reach * np.exp(-(across**2) / 2)) - normalised(reach * np.exp(-(across**2) / 12))
     return derivatives.astype(np.float32), rings.astype(np.float32), rays.astype(np.float32)

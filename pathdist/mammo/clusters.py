@@ -1,12 +1,15 @@
 """Kallergi's clusters: three or more calcifications, each linked to a near neighbour."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, PositiveFloat
 
 from pathdist.mammo._linking import founders_of
 from pathdist.mammo.marks import MATCH_MM, Floats, Marks, Spots, distances
+from pathdist.settings import check_arguments
 
 TRUTH_LINK_MM = 4.0
 
@@ -26,16 +29,17 @@ class Clusters:
     """(spots,): -1 for a spot that is in none."""
 
 
-def find_clusters(spots: Spots, threshold: float, link_mm: float) -> Clusters:
+@check_arguments
+def find_clusters(
+    spots: Spots, threshold: Annotated[float, Field(ge=-np.inf, allow_inf_nan=True)], link_mm: PositiveFloat
+) -> Clusters:
     """Group the spots that score at least ``threshold``, linking those under ``link_mm`` apart."""
     xy_mm = spots.xy_mm[spots.scores >= threshold]
     cluster_of_spot = np.full(len(spots.scores), -1, np.intp)
     cluster_of_spot[: len(xy_mm)], founders = _link(xy_mm, link_mm)
     members = [spots.xy_mm[cluster_of_spot == cluster] for cluster in range(len(founders))]
     centres = np.array([(xy.min(axis=0) + xy.max(axis=0)) / 2 for xy in members]).reshape(-1, 2)
-    radii = [
-        distances(xy, centre[None]).max() + MATCH_MM for xy, centre in zip(members, centres, strict=True)
-    ]
+    radii = [distances(xy, centres[[cluster]]).max() + MATCH_MM for cluster, xy in enumerate(members)]
     sizes = np.array([len(xy) for xy in members], np.intp)
     return Clusters(centres, np.array(radii, np.float64), sizes, spots.scores[founders], cluster_of_spot)
 

@@ -44,9 +44,8 @@ class Detector:
     def score(self, candidates: Candidates) -> Spots:
         """Score stored candidates, without the image."""
         if isinstance(self.classifier, BoostedTrees):
-            scores = with_context(
-                candidates.xy_mm, self.classifier.logits(candidates.rows), self.settings.boosted
-            )
+            logits = self.classifier.logits(candidates.rows)
+            scores = with_context(candidates.xy_mm, logits, self.settings.boosted)
         elif self.settings.rows == "windows":
             scores = self.classifier(candidates.rows)
         else:
@@ -65,12 +64,9 @@ class Detector:
         # With its halo a strip is whole tiles high. Strips do not depend on the bands, so neither do scores.
         height = 4 * (TILE - scan.window_pixels + 1) - 2 * radius
         tops = np.array_split(np.arange(0, len(filtered.pixels), height), bands)[band]
-        pixels, breast = filtered.pixels, filtered.breast
-        strips = [
-            scan_rows(pixels, breast, range(top, top + height), self.classifier, self.screen, radius)
-            for top in tops
-        ]
-        found = [Spots(tissue.to_mm(xy), scores.astype(np.float64)) for xy, scores in strips]
+        rows = [range(top, top + height) for top in tops]
+        strips = [scan_rows(filtered, strip, self.classifier, self.screen, radius) for strip in rows]
+        found = [Spots.ranked(tissue.to_mm(xy), scores) for xy, scores in strips]
         return join_parts(found, spot_count(tissue, self.settings))
 
 

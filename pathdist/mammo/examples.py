@@ -7,13 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from pathdist.mammo.candidates import (
-    Contrast,
-    candidate_features,
-    candidate_windows,
-    find_candidates,
-    measure_contrast,
-)
+from pathdist.mammo.candidates import Contrast, candidate_features, candidate_windows, find_candidates
 from pathdist.mammo.filtering import corrected_centres, high_passed, smoothed
 from pathdist.mammo.marks import MATCH_MM, Floats, Marks
 from pathdist.mammo.settings import MammoSettings
@@ -55,7 +49,7 @@ def spot_count(tissue: Tissue, settings: MammoSettings) -> int:
 
 def measure_candidates(tissue: Tissue, settings: MammoSettings) -> Candidates:
     """Find and measure the candidates of a detector that does not scan densely."""
-    return _measured(tissue, measure_contrast(tissue), settings)
+    return _measured(tissue, Contrast.of(tissue), settings)
 
 
 def extract(
@@ -64,7 +58,7 @@ def extract(
     """Return the image's training examples, and its candidates unless the scan is dense."""
     if settings.rows == "dense":
         return _paper_windows(tissue, marks, settings, rng), None
-    contrast = measure_contrast(tissue)
+    contrast = Contrast.of(tissue)
     candidates = _measured(tissue, contrast, settings)
     groups = [(candidates.rows[_strongest_of_each(marks, candidates.xy_mm)], True, _MARKED_WEIGHT)]
     if marks.complete:
@@ -119,19 +113,17 @@ def _simulated(
     y, x = np.divmod(rng.choice(inside, clusters), tissue.breast.shape[1])
     xy_mm, cluster = scatter_clusters(tissue.to_mm(np.column_stack([x, y])), rng)
     diameters_mm = _log_uniform(_SPECK_DIAMETERS_MM, len(xy_mm), rng)
-    heights = _log_uniform(_SPECK_HEIGHTS_IN_NOISE, clusters, rng)[cluster] * rng.lognormal(
-        0, 0.3, len(xy_mm)
-    )
+    heights = _log_uniform(_SPECK_HEIGHTS_IN_NOISE, clusters, rng)[cluster]
+    heights *= rng.lognormal(0, 0.3, len(xy_mm))
     x, y = _nearest_pixels(tissue, xy_mm).T
     heights *= contrast.noise[y, x] * np.sqrt(diameters_mm / 0.3)
     copy = replace(tissue, pixels=tissue.pixels.copy())
     add_specks(copy.pixels, tissue.to_pixels(xy_mm), heights, diameters_mm / tissue.spacing_mm, rng)
-    contrast = measure_contrast(copy)
+    contrast = Contrast.of(copy)
     xy = find_candidates(copy, contrast, spot_count(tissue, settings) + len(xy_mm))
     margin_mm = max(0.2, 1.2 * tissue.spacing_mm) - MATCH_MM
-    speck, first = np.unique(
-        Marks(xy_mm, np.zeros(len(xy_mm))).owners(tissue.to_mm(xy), margin_mm), return_index=True
-    )
+    owners = Marks(xy_mm, np.zeros(len(xy_mm))).owners(tissue.to_mm(xy), margin_mm)
+    speck, first = np.unique(owners, return_index=True)
     return _rows(copy, contrast, xy[first[speck >= 0]], settings)
 
 
@@ -168,11 +160,10 @@ def background_positions(
     y, x = np.divmod(rng.choice(np.flatnonzero(tissue.breast), 10 * count), tissue.breast.shape[1])
     draws = np.column_stack([x, y])
     clear_mm = width * tissue.spacing_mm / math.sqrt(2)
+    draws = draws[marks.owners(tissue.to_mm(draws), clear_mm) < 0]
     free = np.ones(tissue.breast.shape, np.uint8)
     chosen: list[list[int]] = []
-    for index, (x, y) in enumerate(
-        [*taken.tolist(), *draws[marks.owners(tissue.to_mm(draws), clear_mm) < 0].tolist()]
-    ):
+    for index, (x, y) in enumerate([*taken.tolist(), *draws.tolist()]):
         if index >= len(taken):
             if not free[y, x] or len(chosen) == count:
                 continue
@@ -182,9 +173,8 @@ def background_positions(
 
 
 def _nearest_pixels(tissue: Tissue, xy_mm: Floats) -> NDArray[np.intp]:
-    return np.clip(
-        np.rint(tissue.to_pixels(xy_mm)).astype(np.intp), 0, np.array(tissue.pixels.shape[::-1]) - 1
-    )
+    last = np.array(tissue.pixels.shape[::-1]) - 1
+    return np.clip(np.rint(tissue.to_pixels(xy_mm)).astype(np.intp), 0, last)
 
 
 def _turned(rows: FeatureRows, width: int, rng: np.random.Generator) -> FeatureRows:

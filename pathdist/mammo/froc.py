@@ -2,31 +2,38 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from pydantic import PositiveFloat
 
 from pathdist.mammo import _linking
 from pathdist.mammo.clusters import true_clusters
 from pathdist.mammo.marks import Floats, Marks, Spots
+from pathdist.settings import Array, Checked, check_arguments
 
 CROP_MM = 40.0
+_WEIGHTS = Array("replicates, sweeps", low=0)
+Weights = Annotated[ArrayLike | None, _WEIGHTS]
+Rates = Annotated[ArrayLike, Array("rates", low=0, high=np.inf)]
 _EVERY_SPOT = -1e30  # JSON has no infinity
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Sweep(Checked):
     """What one image, or one crop of it, adds to a FROC curve at every threshold."""
 
-    hits: Floats
+    hits: Annotated[Floats, Array("truths", low=-np.inf, high=np.inf)]
     """(truths,): the highest threshold at which each is found; -inf if it never is."""
-    false_positives: Floats
+    false_positives: Annotated[Floats, Array("steps", low=-np.inf, high=np.inf)]
     """The thresholds at which the count rises by one, falling."""
     complete: bool
     """Whether the image counts towards the false-positive rate."""
 
 
-def sweep_clusters(spots: Spots, marks: Marks, link_mm: float, *, strict: bool = False) -> Sweep:
+@check_arguments
+def sweep_clusters(spots: Spots, marks: Marks, link_mm: PositiveFloat, *, strict: bool = False) -> Sweep:
     """Score the clusters of a whole image.
 
     A detected cluster hits a true one if it holds three of its matches within a 10 mm square. It is a
@@ -34,8 +41,7 @@ def sweep_clusters(spots: Spots, marks: Marks, link_mm: float, *, strict: bool =
     falls, so the count is the highest reached so far. A cluster with 50 unmatched spots is a flood: it
     hits nothing, and counts as a false positive for every 50.
     """
-    cluster_of_mark = true_clusters(marks)
-    return _sweep(spots, marks, cluster_of_mark, link_mm, strict)
+    return _sweep(spots, marks, true_clusters(marks), link_mm, strict)
 
 
 def sweep_crops(
@@ -69,7 +75,8 @@ def match(spots: Spots, marks: Marks) -> NDArray[np.intp]:
     return np.where(matched, owners, -1)
 
 
-def sensitivity_at(sweeps: Sequence[Sweep], rates: ArrayLike, weights: ArrayLike | None = None) -> Floats:
+@check_arguments
+def sensitivity_at(sweeps: Sequence[Sweep], rates: Rates, weights: Weights = None) -> Floats:
     """Return (replicates, rates): the best sensitivity with at most that many false positives an image.
 
     ``weights`` is (replicates, sweeps), how often each sweep was drawn; the default is one row of ones.
@@ -80,6 +87,7 @@ def sensitivity_at(sweeps: Sequence[Sweep], rates: ArrayLike, weights: ArrayLike
     array([[0.5, 1. ]])
     """
     weights = np.ones((1, len(sweeps))) if weights is None else np.asarray(weights, np.float64)
+    _WEIGHTS.checked("sensitivity_at", "weights", weights, {"sweeps": len(sweeps)})
     rates = np.asarray(rates, np.float64)
     # Sensitivity changes only where a truth is hit, so no other threshold matters.
     thresholds = np.unique(np.concatenate([[np.inf], *(sweep.hits for sweep in sweeps)]))[::-1]
@@ -119,15 +127,10 @@ def _sweep(
     spots: Spots, marks: Marks, cluster_of_mark: NDArray[np.intp], link_mm: float, strict: bool
 ) -> Sweep:
     mark_of_spot = match(spots, marks)
-    hits, counts = _linking.sweep(
-        np.ascontiguousarray(spots.xy_mm),
-        np.ascontiguousarray(spots.scores),
-        mark_of_spot >= 0,
-        np.append(cluster_of_mark, -1)[mark_of_spot],
-        cluster_of_mark.max(initial=-1) + 1,
-        float(link_mm),
-        _linking.MEMBERS if strict else 1,
-    )
+    xy_mm, scores = np.ascontiguousarray(spots.xy_mm), np.ascontiguousarray(spots.scores)
+    truth, truths = np.append(cluster_of_mark, -1)[mark_of_spot], cluster_of_mark.max(initial=-1) + 1
+    needed = _linking.MEMBERS if strict else 1
+    hits, counts = _linking.sweep(xy_mm, scores, mark_of_spot >= 0, truth, truths, float(link_mm), needed)
     rises = np.diff(np.maximum.accumulate(counts), prepend=0) * marks.complete
     return Sweep(hits, np.repeat(spots.scores, rises), marks.complete)
 

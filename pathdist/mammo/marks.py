@@ -4,22 +4,26 @@ Positions are (x, y) in mm from the image's top-left corner, so pixel (0, 0) is 
 """
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pathdist.settings import Array, Checked, check_arguments, require
+
 Floats = NDArray[np.float64]
 
 MATCH_MM = 0.5
+_POSITIONS, _SCORES = Array("spots, 2"), Array("spots", low=-np.inf, high=np.inf)
 
 
 @dataclass(frozen=True)
-class Marks:
+class Marks(Checked):
     """The truth of one image."""
 
-    xy_mm: Floats
+    xy_mm: Annotated[Floats, Array("marks, 2")]
     """(marks, 2)."""
-    radius_mm: Floats
+    radius_mm: Annotated[Floats, Array("marks", low=0)]
     """(marks,): zero for one calcification, above zero for a circled cluster."""
     complete: bool = True
     """Whether every calcification is marked, so that the rest of the image counts as normal."""
@@ -38,18 +42,26 @@ class Marks:
 
 
 @dataclass(frozen=True)
-class Spots:
+class Spots(Checked):
     """Possible calcifications, best first. Those at or above a threshold are the detections."""
 
-    xy_mm: Floats
+    xy_mm: Annotated[Floats, _POSITIONS]
     """(spots, 2)."""
-    scores: Floats
+    scores: Annotated[Floats, _SCORES]
     """(spots,), falling."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        falling = (self.scores[1:] <= self.scores[:-1]).all()
+        require(falling, "Spots", "scores", "fall, as Spots.ranked makes them", self.scores)
+
     @classmethod
-    def ranked(cls, xy_mm: ArrayLike, scores: ArrayLike) -> "Spots":
+    @check_arguments
+    def ranked(
+        cls, xy_mm: Annotated[ArrayLike, _POSITIONS], scores: Annotated[ArrayLike, _SCORES]
+    ) -> "Spots":
         """Sort by score, and ties by position, so that the order of the input does not matter."""
-        xy_mm, scores = np.asarray(xy_mm, np.float64).reshape(-1, 2), np.asarray(scores, np.float64)
+        xy_mm, scores = np.asarray(xy_mm, np.float64), np.asarray(scores, np.float64)
         order = np.lexsort((*xy_mm.T, -scores))
         return cls(xy_mm[order], scores[order])
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist.classifiers.expansion import RBF, KernelExpansion, from_products, squared_norms
-from pathdist.mammo.tissue import Image, peaks, windows_at
+from pathdist.mammo.tissue import Image, Tissue, peaks, windows_at
 
 TILE = 128
 _WINDOWS_AT_ONCE = 8192
@@ -48,9 +48,8 @@ def score_map(image: Image, classifier: KernelExpansion, wanted: NDArray[np.bool
             if radial:
                 energy = cv2.sqrBoxFilter(tile, cv2.CV_32F, (width, width), anchor=(0, 0), normalize=False)
             for basis, degree, gamma, weight, norm in bases:
-                products = cv2.idft(
-                    cv2.mulSpectrums(spectrum, basis, 0, conjB=True), flags=cv2.DFT_REAL_OUTPUT
-                )
+                correlation = cv2.mulSpectrums(spectrum, basis, 0, conjB=True)
+                products = cv2.idft(correlation, flags=cv2.DFT_REAL_OUTPUT)
                 norms = energy[:step] + norm if degree == RBF else 0
                 values = from_products(products[:step], norms, degree, gamma)
                 cv2.scaleAdd(values, weight, total, dst=total)
@@ -60,14 +59,9 @@ def score_map(image: Image, classifier: KernelExpansion, wanted: NDArray[np.bool
 
 
 def scan_rows(
-    filtered: Image,
-    breast: NDArray[np.bool_],
-    rows: range,
-    classifier: KernelExpansion,
-    screen: KernelExpansion | None,
-    radius: int,
+    tissue: Tissue, rows: range, classifier: KernelExpansion, screen: KernelExpansion | None, radius: int
 ) -> tuple[NDArray[np.intp], Image]:
-    """Return the peaks (x, y) of the score in some rows of the breast, and their cleaned scores.
+    """Return the peaks (x, y) of the score in some rows of filtered tissue, and their cleaned scores.
 
     The rows are read with a halo, so that the peaks are those of the whole image. With a ``screen``, only
     the pixels where it is positive are scored. A peak is cleaned down to its best neighbour's score,
@@ -75,12 +69,11 @@ def scan_rows(
     """
     width = math.isqrt(classifier.centres.shape[1])
     half = width // 2
-    top, bottom = max(rows.start - radius, 0), min(rows.stop + radius, len(filtered))
-    above, below = min(half, top), min(half, len(filtered) - bottom)
-    haloed = np.pad(
-        filtered[top - above : bottom + below], ((half - above, half - below), (half, half)), "reflect"
-    )
-    inside = breast[top:bottom]
+    top, bottom = max(rows.start - radius, 0), min(rows.stop + radius, len(tissue.pixels))
+    above, below = min(half, top), min(half, len(tissue.pixels) - bottom)
+    padding = (half - above, half - below), (half, half)
+    haloed = np.pad(tissue.pixels[top - above : bottom + below], padding, "reflect")
+    inside = tissue.breast[top:bottom]
     scores = score_map(haloed, screen or classifier, inside)
     if screen is not None:
         passed = np.argwhere(inside & (scores > 0))

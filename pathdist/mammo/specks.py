@@ -34,9 +34,8 @@ def add_specks(
     # A ball of diameter d casts a shadow with a standard deviation of d / sqrt(20).
     long, short = (np.hypot(diameters * factor / np.sqrt(20), blur) for factor in (stretch, 1 / stretch))
     reach = int(np.ceil(3.5 * long.max(initial=1)))
-    x, y = (
-        np.rint(xy).astype(np.intp).T[:, :, None] + np.indices((2 * reach + 1,) * 2).reshape(2, 1, -1) - reach
-    )
+    around = np.indices((2 * reach + 1,) * 2).reshape(2, 1, -1) - reach
+    x, y = np.rint(xy).astype(np.intp).T[:, :, None] + around
     offset = ((x - xy[:, :1]) + 1j * (y - xy[:, 1:])) * np.exp(1j * rng.uniform(0, np.pi, (count, 1)))
     shadow = np.exp(-((offset.real / long[:, None]) ** 2 + (offset.imag / short[:, None]) ** 2) / 2)
     inside = (x >= 0) & (x < pixels.shape[1]) & (y >= 0) & (y < pixels.shape[0])

@@ -1,15 +1,17 @@
 """From a mammogram to its breast, cropped and on a detector's own pixel grid."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import PositiveFloat
 
 from pathdist.errors import CaseError, SkippedCase
 from pathdist.mammo.marks import Floats, mm_to_pixels, pixels_to_mm
 from pathdist.mammo.settings import COARSEST_RATIO, FINEST_RATIO
+from pathdist.settings import Array, Checked
 
 Image = NDArray[Any]
 """(rows, columns) float32."""
@@ -24,12 +26,12 @@ _MARGIN_PIXELS = 32
 
 
 @dataclass(frozen=True)
-class Mammogram:
-    pixels: Image
+class Mammogram(Checked):
+    pixels: Annotated[Image, Array("rows, columns")]
     """(rows, columns); calcifications are bright."""
-    pixel_mm: tuple[float, float]
+    pixel_mm: tuple[PositiveFloat, PositiveFloat]
     """A pixel's (width, height) in the plane of the breast."""
-    breast: NDArray[np.bool_] | None = None
+    breast: Annotated[NDArray[np.bool_] | None, Array("down, across", "b")] = None
     """(rows, columns), where the user gives it."""
 
     @property
@@ -100,9 +102,8 @@ def find_tissue(mammogram: Mammogram, spacing_mm: float) -> Tissue:
     if found.all() and not find_breast(-small).all():
         return replace(tissue, warning="the background is brighter than the breast; is the image a negative?")
     if tissue.area_cm2 > LARGEST_BREAST_CM2:
-        return replace(
-            tissue, warning=f"the breast measures {tissue.area_cm2:.0f} cm2; is the pixel size right?"
-        )
+        warning = f"the breast measures {tissue.area_cm2:.0f} cm2; is the pixel size right?"
+        return replace(tissue, warning=warning)
     return tissue
 
 
@@ -126,9 +127,8 @@ def find_breast(small: Image) -> NDArray[np.bool_]:
         return np.ones(small.shape, bool)
     solid = (small > level + 0.04 * (typical - level)).astype(np.uint8)
     width = 2 * round(_OPENING_MM / _MASK_PIXEL_MM) + 1
-    solid = cv2.morphologyEx(
-        solid, cv2.MORPH_OPEN, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (width, width))
-    )
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (width, width))
+    solid = cv2.morphologyEx(solid, cv2.MORPH_OPEN, disc)
     outlines, _ = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
     areas = [cv2.contourArea(outline) for outline in outlines]
     # A cleavage view shows two breasts.
@@ -139,11 +139,8 @@ def find_breast(small: Image) -> NDArray[np.bool_]:
 def resize(image: Image, size: NDArray) -> Image:
     """Resample to about (width, height) pixels: by area when shrinking, else by cubic interpolation."""
     width, height = np.maximum(np.rint(size), 1).astype(int).tolist()
-    shrinking = width * height < image.size
-    resized = cv2.resize(
-        image, (width, height), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC
-    )
-    return np.asarray(resized, np.float32)
+    method = cv2.INTER_AREA if width * height < image.size else cv2.INTER_CUBIC
+    return np.asarray(cv2.resize(image, (width, height), interpolation=method), np.float32)
 
 
 def windows_at(image: Image, xy: NDArray[np.intp], width: int) -> Image:

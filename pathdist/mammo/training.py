@@ -52,11 +52,8 @@ def pooled(cases: Sequence[TrainingCase]) -> tuple[Examples, NDArray[np.int64]]:
     """Return the examples of all cases in the order of their keys, and a number for each row's case."""
     cases = sorted(cases, key=lambda case: case.key)
     each = [case.examples for case in cases]
-    examples = Examples(
-        np.vstack([one.rows for one in each]),
-        np.concatenate([one.positive for one in each]),
-        np.concatenate([one.weights for one in each]),
-    )
+    rows, positive, weights = zip(*((one.rows, one.positive, one.weights) for one in each), strict=True)
+    examples = Examples(np.vstack(rows), np.concatenate(positive), np.concatenate(weights))
     return examples, np.repeat([_number(case.key) for case in cases], [len(one.rows) for one in each])
 
 
@@ -118,9 +115,7 @@ def kernel_choices(settings: MammoSettings) -> list[dict[str, str]]:
     if settings.method != "arvm":
         return kernels
     # The sparsest first, so that it wins a tie.
-    return [
-        {**kernel, "arvm.sparsity": sparsity} for kernel in kernels for sparsity in get_args(Sparsity)[::-1]
-    ]
+    return [kernel | {"arvm.sparsity": name} for kernel in kernels for name in get_args(Sparsity)[::-1]]
 
 
 def window_error(cases: Sequence[TrainingCase], settings: MammoSettings, seed: int) -> float:

@@ -1,4 +1,5 @@
 from . import bags, base, predictor
+from .base import BagClassifier as BagClassifier
 from .citation import CitationKNN as CitationKNN
 from .ensemble import SMIMLGP as SMIMLGP
 from .gp import GPMIML as GPMIML

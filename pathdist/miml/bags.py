@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pathdist.errors import RefusedError
+from pathdist.settings import Array, require
 
 Floats = NDArray[np.floating]
 Indices = NDArray[np.intp]
@@ -16,6 +17,7 @@ Indices = NDArray[np.intp]
 CHUNK_INSTANCES = 4096
 # reduceat walks down each column, which is slow for bags of this many values or more.
 QUICKER_BAG_BY_BAG = 1000
+_BAG = Array("instances, features", low=-1e38, high=1e38)  # what single precision can hold
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Bags:
     @classmethod
     def of(cls, bags: Sequence[ArrayLike]) -> "Bags":
         """Check and join (instances, features) arrays."""
-        arrays = checked_bags(bags)
+        arrays = checked_bags("fit", bags)
         instances = np.concatenate(arrays) if arrays else np.empty((0, 0), np.float32)
         return cls(instances, np.cumsum([0, *map(len, arrays)]))
 
@@ -58,10 +60,8 @@ class Bags:
         if len(self) == 1:
             yield self
             return
-        edges = np.unique(
-            [*np.searchsorted(self.starts, range(0, self.starts[-1], CHUNK_INSTANCES)), len(self)]
-        )
-        for first, last in pairwise(edges):
+        firsts = np.searchsorted(self.starts, range(0, self.starts[-1], CHUNK_INSTANCES))
+        for first, last in pairwise(np.unique([*firsts, len(self)])):
             starts = self.starts[first : last + 1]
             yield Bags(self.instances[starts[0] : starts[-1]], starts - starts[0])
 
@@ -96,14 +96,10 @@ class TrainingSet:
     @classmethod
     def of(cls, bags: Sequence[ArrayLike], Y: ArrayLike, groups: ArrayLike | None = None) -> "TrainingSet":
         """Check the bags, and order them so that row order, patients' names and rounding change no fit."""
-        arrays, targets = checked_bags(bags), np.asarray(Y, np.float64)
-        names = np.arange(len(arrays)) if groups is None else np.asarray(groups)
-        if targets.ndim != 2 or len(targets) != len(arrays) or not targets.shape[1]:
-            raise RefusedError(f"Y must be ({len(arrays)} bags, terms), got {targets.shape}")
-        if not np.isin(targets[~np.isnan(targets)], (0, 1)).all():
-            raise RefusedError("Y may hold only 0, 1 and NaN (unknown)")
-        if names.shape != (len(arrays),):
-            raise RefusedError(f"groups must be ({len(arrays)} bags,), got {names.shape}")
+        arrays = checked_bags("fit", bags)
+        targets = checked_targets("fit", Y, {"bags": len(arrays)})
+        names = np.arange(len(arrays)) if groups is None else groups
+        names = Array("bags", kinds=None).checked("fit", "groups", names, {"bags": len(arrays)})
         distinct, group = np.unique(names, return_inverse=True)
         if len(distinct) < 2:
             raise RefusedError(f"training needs at least 2 patients, got {len(distinct)}")
@@ -133,14 +129,20 @@ def _sorting_key(bag: Floats, labels: Floats) -> tuple[list[float], int, float]:
     return labels.tolist(), len(bag), float(np.abs(bag @ across) @ down)
 
 
-def checked_bags(bags: Sequence[ArrayLike], features: int | None = None) -> list[Floats]:
-    arrays: list[Floats] = [np.ascontiguousarray(bag, np.float32) for bag in bags]
-    for index, bag in enumerate(arrays):
-        if bag.ndim != 2 or not bag.size:
-            raise RefusedError(f"bag {index} must be (instances, features), not empty; got {bag.shape}")
-        features = features or bag.shape[1]
-        if bag.shape[1] != features:
-            raise RefusedError(f"bag {index} has {bag.shape[1]} features, where {features} are expected")
-        if not np.isfinite(bag).all():
-            raise RefusedError(f"bag {index} holds NaN or infinity")
+def checked_bags(owner: str, bags: Sequence[ArrayLike], features: int | None = None) -> list[Floats]:
+    """Return each bag in single precision. All have ``features``, or else as many as the first."""
+    require(np.iterable(bags), owner, "bags", "be a list of arrays", type(bags).__name__)
+    arrays: list[Floats] = []
+    for index, given in enumerate(bags):
+        bag = _BAG.checked(owner, f"bag {index}", given, {"features": features} if features else {})
+        require(bag.size, owner, f"bag {index}", "not be empty", bag.shape)
+        features = bag.shape[1]
+        arrays.append(np.ascontiguousarray(bag, np.float32))
     return arrays
+
+
+def checked_targets(owner: str, Y: ArrayLike, lengths: dict[str, int]) -> Floats:
+    targets = Array("bags, terms", nan=True).checked(owner, "Y", Y, lengths).astype(np.float64)
+    known = np.unique(targets[~np.isnan(targets)])
+    require(set(known) in ({0}, {1}, {0, 1}), owner, "Y", "hold 0 or 1, and NaN where unknown", known[:5])
+    return targets

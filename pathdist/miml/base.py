@@ -11,9 +11,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from pathdist.evaluation.multilabel import THRESHOLD
-from pathdist.miml.bags import Floats, TrainingSet
+from pathdist.miml.bags import Floats, TrainingSet, checked_targets
 from pathdist.miml.novelty import Novelty
 from pathdist.miml.predictor import Predictor, Scorer
+from pathdist.settings import RandomState, check_parameters
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class BagClassifier(BaseEstimator, ABC):
     Fitting is three pure steps, `plan`, `fit_member` and `combine`, so that a cluster can run the second.
     """
 
-    random_state: int | np.random.Generator | np.random.RandomState | None
+    random_state: RandomState
 
     def fit(self, bags: Sequence[ArrayLike], Y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Learn (bags, terms) targets of 0, 1 or NaN (unknown). ``groups`` names each bag's patient."""
@@ -54,6 +55,7 @@ class BagClassifier(BaseEstimator, ABC):
 
     def plan(self, data: TrainingSet) -> list[MemberSpec]:
         """List the independent pieces of the fit."""
+        self._check(data)
         return self._plan(data, int(np.random.default_rng(self.random_state).integers(2**32)))
 
     def fit_member(self, data: TrainingSet, spec: MemberSpec) -> Member:
@@ -84,7 +86,9 @@ class BagClassifier(BaseEstimator, ABC):
 
     def score(self, bags: Sequence[ArrayLike], Y: ArrayLike) -> float:
         """Return the Hamming accuracy over the known targets."""
-        return 1 - float(np.nanmean(np.abs(self.predict(bags) - np.asarray(Y, float))))
+        said = self.predict(bags)
+        truth = checked_targets("score", Y, {"bags": len(said), "terms": said.shape[1]})
+        return 1 - float(np.nanmean(np.abs(said - truth)))
 
     @property
     def novelty_threshold_(self) -> float:
@@ -93,6 +97,9 @@ class BagClassifier(BaseEstimator, ABC):
     def _fitted(self) -> Predictor:
         check_is_fitted(self, "predictor_")
         return self.predictor_
+
+    def _check(self, data: TrainingSet) -> None:
+        check_parameters(self)
 
     def _plan(self, data: TrainingSet, seed: int) -> list[MemberSpec]:
         return [MemberSpec(seed)]

@@ -5,20 +5,22 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from pydantic import PositiveInt
 from scipy import sparse
 
-from pathdist.errors import RefusedError
 from pathdist.miml.bags import Bags, Floats, Indices, TrainingSet
 from pathdist.miml.base import BagClassifier, MemberSpec
 from pathdist.miml.hausdorff import Hausdorff, leading_axes, scaled
 from pathdist.miml.predictor import Scorer
 from pathdist.miml.views import Scaling
+from pathdist.settings import RandomState
 
 BAGS_PER_MEMBER = 512
 REFERENCES_TRIED = range(2, 21)
 MORE_CITERS = 2
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class CitationKNN(BagClassifier):
     """Wang and Zucker's lazy learner, under the average Hausdorff distance. Terms are voted one by one.
 
@@ -26,13 +28,10 @@ class CitationKNN(BagClassifier):
     ``references + 2``. If that is None, it is chosen by leaving out each patient in turn.
     """
 
-    def __init__(self, *, references: int | None = None, random_state: Any = 0) -> None:
-        self.references = references
-        self.random_state = random_state
+    references: PositiveInt | None = None
+    random_state: RandomState = 0
 
     def _choices(self) -> list[int]:
-        if self.references is not None and self.references < 1:
-            raise RefusedError(f"references must be at least 1, got {self.references}")
         return [self.references] if self.references else list(REFERENCES_TRIED)
 
     def _plan(self, data: TrainingSet, seed: int) -> list[MemberSpec]:

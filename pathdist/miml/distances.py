@@ -11,9 +11,8 @@ class Targets:
     """(targets, features), laid out so that |a - b|^2 = [a, |a|^2, 1] . [-2b, 1, |b|^2] is one product."""
 
     def __init__(self, points: Floats) -> None:
-        self._operand = np.vstack(
-            [-2 * points.T, np.ones(len(points), points.dtype), np.vecdot(points, points)]
-        )
+        ones = np.ones(len(points), points.dtype)
+        self._operand = np.vstack([-2 * points.T, ones, np.vecdot(points, points)])
 
     def squared_distances(self, points: Floats) -> Floats:
         """Return (points, targets). Rounding may leave a value a little below 0."""

@@ -1,27 +1,29 @@
 """S-MIMLGP: a sparse Bayesian ensemble of Gaussian processes with random priors."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field, PositiveInt
 from scipy.special import logit
 
-from pathdist import classifiers
-from pathdist.errors import RefusedError
+from pathdist.classifiers.bayes import remedy, sparse_weights
 from pathdist.evaluation.splits import Split, patient_folds
 from pathdist.miml.bags import Floats, TrainingSet
 from pathdist.miml.base import BagClassifier, MemberSpec
 from pathdist.miml.laplace import Likelihood, neighbouring_modes, posterior_mode
 from pathdist.miml.mixture import Mixture, TermCorrection
-from pathdist.miml.settings import EnsembleSettings
+from pathdist.miml.settings import EnsembleSettings, ViewName
 from pathdist.miml.views import Basis, Expansion, View, view_named
+from pathdist.settings import RandomState, require
 
 DEFAULTS = EnsembleSettings()
 PLACING_SHARE = 2 / 3  # instances are never labelled, so their scores are trusted less than the bags'
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class SMIMLGP(BagClassifier):
     """Zhang, Zhong and Huang's ensemble. The keywords are those of `EnsembleSettings`.
 
@@ -30,45 +32,34 @@ class SMIMLGP(BagClassifier):
     model that its learners are drawn round. ``weights_`` ends with that of the prevalence alone.
     """
 
-    def __init__(
-        self,
-        *,
-        learners: int = DEFAULTS.learners,
-        views: Sequence[str | View] = DEFAULTS.views,
-        landmarks: int = DEFAULTS.landmarks,
-        folds: int = DEFAULTS.folds,
-        bagging: bool = DEFAULTS.bagging,
-        co_occurrence: bool = DEFAULTS.co_occurrence,
-        blocks: Sequence[int] = (),
-        random_state: Any = 0,
-    ) -> None:
-        self.learners = learners
-        self.views = views
-        self.landmarks = landmarks
-        self.folds = folds
-        self.bagging = bagging
-        self.co_occurrence = co_occurrence
-        self.blocks = blocks
-        self.random_state = random_state
+    learners: int = DEFAULTS.learners
+    views: Annotated[Sequence[ViewName | View], Field(min_length=1)] = DEFAULTS.views
+    landmarks: int = DEFAULTS.landmarks
+    folds: int = DEFAULTS.folds
+    bagging: bool = DEFAULTS.bagging
+    co_occurrence: bool = DEFAULTS.co_occurrence
+    blocks: Sequence[PositiveInt] = ()
+    random_state: RandomState = 0
 
     def _views(self) -> list[View]:
         edges = np.cumsum([0, *self.blocks]).tolist()
         # Views vary slowest, so that even a few learners reach every block.
-        spans: list[Any] = list(pairwise(edges)) or [None]
-        return [replace(view_named(view), columns=span) for view in self.views for span in spans][
-            : self.learners
-        ]
+        spans, views = list(pairwise(edges)), list(map(view_named, self.views))
+        return ([replace(view, columns=span) for view in views for span in spans] or views)[: self.learners]
 
     def _splits(self, data: TrainingSet, seed: int) -> list[Split]:
         return patient_folds(data.groups, self.folds, rng=MemberSpec(seed).rng(0), strata=data.targets)
 
+    def _check(self, data: TrainingSet) -> None:
+        EnsembleSettings.of_estimator(self)
+        features = data.bags.instances.shape[1]
+        require(sum(self.blocks) in (0, features), "SMIMLGP", "blocks", f"add up to {features}", self.blocks)
+
     def _plan(self, data: TrainingSet, seed: int) -> list[MemberSpec]:
-        EnsembleSettings.checked({name: getattr(self, name) for name in ("learners", "landmarks", "folds")})
-        if self.blocks and sum(self.blocks) != data.bags.instances.shape[1]:
-            raise RefusedError(f"blocks {self.blocks} must add up to {data.bags.instances.shape[1]} features")
         folds = [None, *range(len(self._splits(data, seed)))]
         return [MemberSpec(seed, group, fold) for fold in folds for group in range(len(self._views()))]
 
+    @remedy("lower the views' prior, or landmarks (ensemble.landmarks)")
     def _fit_member(self, data: TrainingSet, spec: MemberSpec) -> Expansion | Floats:
         """Return the group's learners, or on a fold their (held-out bags, learners, terms) logits."""
         views, terms = self._views(), data.targets.shape[1]
@@ -104,10 +95,8 @@ class SMIMLGP(BagClassifier):
         known = ~np.isnan(data.targets)
         design, targets, references = held_out[known], data.targets[known], [*(ends - 1), ends[-1]]
         # Among many noisy learners the choice overfits a little, so the references alone get half the say.
-        self.weights_ = classifiers.bayes.sparse_weights(design, targets, nonnegative=True) / 2
-        self.weights_[references] += (
-            classifiers.bayes.sparse_weights(design[:, references], targets, nonnegative=True) / 2
-        )
+        self.weights_ = sparse_weights(design, targets, nonnegative=True) / 2
+        self.weights_[references] += sparse_weights(design[:, references], targets, nonnegative=True) / 2
         # Bag labels cannot tell which view places a term best, so all that score instances share that task.
         placing = ends[[expansion.kernel.view.context != "pooled" for expansion in expansions]] - 1
         both = np.array([self.weights_, np.zeros_like(self.weights_)])

@@ -1,20 +1,24 @@
 """GP-MIML: one Gaussian process over instances, with the covariance of the terms learnt."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
 
+from pathdist.classifiers.bayes import remedy
 from pathdist.miml.bags import Floats, TrainingSet
 from pathdist.miml.base import BagClassifier, MemberSpec
 from pathdist.miml.laplace import Likelihood, better_covariance, posterior_mode
 from pathdist.miml.mixture import Mixture
-from pathdist.miml.settings import EnsembleSettings
+from pathdist.miml.settings import EnsembleSettings, ViewName
 from pathdist.miml.views import Basis, Expansion, View, view_named
+from pathdist.settings import RandomState
 
 DEFAULTS = EnsembleSettings()
 MAX_WEIGHTS = 4096  # learning the covariance inverts a matrix of this side
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class GPMIML(BagClassifier):
     """He, Gu and Wang's multi-instance, multi-label Gaussian process, in a low-rank form.
 
@@ -22,19 +26,12 @@ class GPMIML(BagClassifier):
     the identity. With many terms, fewer than ``landmarks`` are used.
     """
 
-    def __init__(
-        self,
-        *,
-        view: str | View = "local",
-        landmarks: int = DEFAULTS.landmarks,
-        rounds: int = 5,
-        random_state: Any = 0,
-    ) -> None:
-        self.view = view
-        self.landmarks = landmarks
-        self.rounds = rounds
-        self.random_state = random_state
+    view: ViewName | View = "local"
+    landmarks: PositiveInt = DEFAULTS.landmarks
+    rounds: NonNegativeInt = 5
+    random_state: RandomState = 0
 
+    @remedy("lower the view's prior, or rounds")
     def _fit_member(self, data: TrainingSet, spec: MemberSpec) -> tuple[Expansion, Floats]:
         view = view_named(self.view)
         terms = data.targets.shape[1]

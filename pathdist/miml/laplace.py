@@ -16,8 +16,12 @@ import numpy as np
 from scipy import linalg, optimize, sparse
 from scipy.special import expit
 
+from pathdist.errors import warn_unconverged
 from pathdist.miml.bags import Bags, Floats
 from pathdist.miml.views import soft_maximum
+
+_FIRST_STEPS, _STEPS = 8, 200
+_NEGLIGIBLE_NATS = 0.01
 
 
 @dataclass(frozen=True)
@@ -64,13 +68,16 @@ def posterior_mode(
     precision = np.linalg.inv(covariance)
     if start is None:
         start = np.zeros((likelihood.phi.instances.shape[1], len(covariance)))
-        start = _descend(likelihood, precision, start, 8, tolerance)
-    return _descend(likelihood, precision, start, 200, tolerance)
+        start, _ = _descend(likelihood, precision, start, _FIRST_STEPS, tolerance)
+    mode, converged = _descend(likelihood, precision, start, _STEPS, tolerance)
+    if not converged:
+        warn_unconverged("the Gaussian process did not converge; lower landmarks, or the view's sharpness")
+    return mode
 
 
 def _descend(
     likelihood: Likelihood, precision: Floats, start: Floats, steps: int, tolerance: float
-) -> Floats:
+) -> tuple[Floats, bool]:
     roots = _inverse_roots(likelihood.curvatures(start), np.diag(precision))
 
     def weights_at(point: Floats) -> Floats:
@@ -84,7 +91,8 @@ def _descend(
 
     options = {"maxiter": steps, "ftol": tolerance, "gtol": 0}
     best = optimize.minimize(objective, np.zeros(start.size), jac=True, method="L-BFGS-B", options=options)
-    return weights_at(best.x)
+    # Rounding may end the line search at the mode. Whitened, half the squared gradient is the gain left.
+    return weights_at(best.x), best.success or best.jac @ best.jac / 2 < _NEGLIGIBLE_NATS
 
 
 def _inverse_roots(curvatures: Floats, precisions: Floats) -> Floats:
@@ -126,7 +134,7 @@ def neighbouring_modes(
     residual = right - apply(solution)
     direction = residual @ inverses
     norm = first_norm = dot(residual, direction)
-    for _ in range(40):
+    for _ in range(40):  # a fixed budget: a learner need only lie near its mode
         image = apply(direction)
         step = norm / dot(direction, image)
         solution += step * direction

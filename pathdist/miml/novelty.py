@@ -29,10 +29,8 @@ class Novelty:
         def fitted(rows: Indices | None = None) -> Scaling:
             return Scaling.fit(data.bags.sample(SAMPLE_INSTANCES, rng, rows).instances, WHITENING)
 
-        scores = [
-            cls(fitted(train)).scores(data.bags.take(test))
-            for train, test in patient_folds(data.groups, FOLDS, rng=rng)
-        ]
+        splits = patient_folds(data.groups, FOLDS, rng=rng)
+        scores = [cls(fitted(train)).scores(data.bags.take(test)) for train, test in splits]
         median, quartile, tail = np.quantile(np.concatenate(scores), [0.5, 0.75, USUAL_SHARE]).tolist()
         # A few odd patients among the training data must not make everything pass for familiar.
         usual = min(tail, median + USUAL_QUARTILE_GAPS * (quartile - median))

@@ -50,7 +50,7 @@ class Predictor:
         return np.ravel([self.novelty.scores(bag) for bag in self._each(bags)])
 
     def _each(self, bags: Sequence[ArrayLike]) -> Iterator[Bags]:
-        return (Bags(bag, np.array([0, len(bag)])) for bag in checked_bags(bags, self.features))
+        return (Bags(bag, np.array([0, len(bag)])) for bag in checked_bags("predict", bags, self.features))
 
 
 def gather_probabilities(

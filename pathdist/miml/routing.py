@@ -1,27 +1,27 @@
 """Sending chosen terms to another learner, as the paper suggests for terms that stand alone."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from pydantic import NonNegativeInt
 from sklearn.base import clone
 
 from pathdist.miml.bags import Bags, Floats, Indices, TrainingSet
 from pathdist.miml.base import BagClassifier, MemberSpec
 from pathdist.miml.predictor import Scorer
+from pathdist.settings import RandomState, check_parameters, require
 
 
+@dataclass(eq=False, repr=False)
 class TermRouter(BagClassifier):
     """``single`` learns the columns ``terms`` of Y, and ``main`` the others."""
 
-    def __init__(
-        self, main: BagClassifier, single: BagClassifier, terms: Sequence[int], *, random_state: Any = 0
-    ) -> None:
-        self.main = main
-        self.single = single
-        self.terms = terms
-        self.random_state = random_state
+    main: BagClassifier
+    single: BagClassifier
+    terms: Sequence[NonNegativeInt]
+    random_state: RandomState = field(default=0, kw_only=True)
 
     def _routes(self, data: TrainingSet) -> Iterator[tuple[BagClassifier, TrainingSet, Indices]]:
         chosen = np.isin(range(data.targets.shape[1]), self.terms)
@@ -29,12 +29,17 @@ class TermRouter(BagClassifier):
             if columns.any():
                 yield learner, replace(data, targets=data.targets[:, columns]), np.flatnonzero(columns)
 
+    def _check(self, data: TrainingSet) -> None:
+        check_parameters(self)
+        count = data.targets.shape[1]
+        require(max(self.terms, default=0) < count, "TermRouter", "terms", f"be below {count}", self.terms)
+        for learner, own, _ in self._routes(data):
+            require(not isinstance(learner, TermRouter), "TermRouter", "learners", "not be routers", learner)
+            learner._check(own)
+
     def _plan(self, data: TrainingSet, seed: int) -> list[MemberSpec]:
-        return [
-            replace(spec, part=route)
-            for route, (learner, own, _) in enumerate(self._routes(data))
-            for spec in learner._plan(own, seed)
-        ]
+        plans = [learner._plan(own, seed) for learner, own, _ in self._routes(data)]
+        return [replace(spec, part=route) for route, plan in enumerate(plans) for spec in plan]
 
     def _fit_member(self, data: TrainingSet, spec: MemberSpec) -> Any:
         learner, own, _ = list(self._routes(data))[spec.part]

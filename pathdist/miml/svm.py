@@ -3,11 +3,12 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field, PositiveInt
 
-from pathdist.errors import RefusedError
+from pathdist.classifiers.bayes import logistic_posterior
 from pathdist.evaluation import patient_folds
 from pathdist.miml.bags import Bags, Floats, TrainingSet
 from pathdist.miml.base import BagClassifier, MemberSpec
@@ -15,6 +16,7 @@ from pathdist.miml.distances import Targets, kmeans
 from pathdist.miml.hausdorff import Hausdorff, leading_axes, scaled
 from pathdist.miml.predictor import Scorer, sigmoid
 from pathdist.miml.views import SAMPLE_INSTANCES, Expansion, Kernel, Scaling, View
+from pathdist.settings import RandomState, require
 
 PENALTIES = (1.0, 10.0)
 FOLDS = 3
@@ -85,16 +87,14 @@ class EmbeddingSVM(BagClassifier):
         return machines
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class MIMLSVM(EmbeddingSVM):
     """Zhou and Zhang's learner: k-medoids under the Hausdorff distance, then SVMs on the distances."""
 
-    def __init__(self, *, medoid_share: float = 0.2, random_state: Any = 0) -> None:
-        self.medoid_share = medoid_share
-        self.random_state = random_state
+    medoid_share: Annotated[float, Field(gt=0, le=1)] = 0.2
+    random_state: RandomState = 0
 
     def _embedding(self, bags: Bags, rng: np.random.Generator) -> MedoidDistances:
-        if not 0 < self.medoid_share <= 1:
-            raise RefusedError(f"medoid_share must be above 0 and at most 1, got {self.medoid_share}")
         scaling = leading_axes(bags, rng)
         bags = scaled(bags, scaling)
         medoids = rng.permutation(len(bags))[: max(round(self.medoid_share * len(bags)), 2)]
@@ -109,19 +109,22 @@ class MIMLSVM(EmbeddingSVM):
         return MedoidDistances(scaling, bags.take(medoids))
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class BagOfFeaturesSVM(EmbeddingSVM):
     """A histogram over a k-means codebook of ``words``, then SVMs.
 
     An instance is one patch, or several in a row if ``patch_values`` says how long each is.
     """
 
-    def __init__(self, *, words: int = 250, patch_values: int | None = None, random_state: Any = 0) -> None:
-        self.words = words
-        self.patch_values = patch_values
-        self.random_state = random_state
+    words: PositiveInt = 250
+    patch_values: PositiveInt | None = None
+    random_state: RandomState = 0
 
     def _embedding(self, bags: Bags, rng: np.random.Generator) -> WordCounts:
-        patches = bags.instances.reshape(-1, self.patch_values or bags.instances.shape[1])
+        features = bags.instances.shape[1]
+        values = self.patch_values or features
+        require(features % values == 0, type(self).__name__, "patch_values", f"divide {features}", values)
+        patches = bags.instances.reshape(-1, values)
         sample = patches[rng.choice(len(patches), min(len(patches), 4 * SAMPLE_INSTANCES), replace=False)]
         scaling = Scaling.fit(sample)
         return WordCounts(scaling, kmeans(scaling(sample), self.words, rng, rounds=10))
@@ -135,8 +138,6 @@ def _calibrated_svm(
     Held-out patients choose the penalty and fit the scale.
     """
     from sklearn.svm import SVC
-
-    from pathdist.classifiers.bayes import logistic_posterior
 
     def fit(rows: Any, penalty: float) -> tuple[Floats, float]:
         coefficients = np.zeros(len(gram))

@@ -2,34 +2,35 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from pathdist.errors import RefusedError
 from pathdist.miml.bags import Bags, Floats, Indices
 from pathdist.miml.distances import Targets, kmeans
+from pathdist.settings import Checked, require
 
 SAMPLE_INSTANCES = 12_000  # enough to estimate a scale, a covariance and the landmarks
 OUTLIER_DEVIATIONS = 6
 
 
 @dataclass(frozen=True)
-class View:
+class View(Checked):
     """A kernel, and the prior and the pooling that go with it."""
 
-    length: float = 0.7
+    length: NonNegativeFloat = 0.7
     """RBF length as a multiple of the median distance, or 0 for a linear kernel."""
-    whitening: float = 0.0
+    whitening: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """From 0, which only standardises each feature, towards 1, which also decorrelates them."""
     context: Literal["none", "joined", "pooled"] = "none"
     """Join each instance with its bag's mean, or replace a bag's instances by their mean and extremes."""
-    sharpness: float = 1.0
+    sharpness: NonNegativeFloat = 1.0
     """Pooling of instance scores into the bag's: 0 is their mean, and large is their maximum."""
-    prior: float = 8.0
+    prior: PositiveFloat = 8.0
     """Prior variance of an instance's logit."""
-    columns: tuple[int, int] | None = None
+    columns: tuple[NonNegativeInt, PositiveInt] | None = None
     """Start and stop of the features that it sees, if not all."""
 
 
@@ -45,8 +46,6 @@ VIEWS = {
 
 
 def view_named(view: str | View) -> View:
-    if isinstance(view, str) and view not in VIEWS:
-        raise RefusedError(f"unknown view {view!r}; choose from {', '.join(VIEWS)}")
     return VIEWS[view] if isinstance(view, str) else view
 
 
@@ -90,6 +89,9 @@ class Kernel:
 
     @classmethod
     def fit(cls, view: View, bags: Bags, landmarks: int, rng: np.random.Generator) -> "Kernel":
+        features = bags.instances.shape[1]
+        start, stop = view.columns or (0, features)
+        require(start < stop <= features, "View", "columns", f"lie within 0 to {features}", view.columns)
         kernel = cls(view, Scaling.fit(bags.instances[:, _columns(view)], view.whitening))
         if not view.length:
             return kernel

@@ -7,7 +7,7 @@ whose channel is -1 if there is none. Beyond the stack's edge, the edge continue
 import numpy as np
 from numpy.typing import NDArray
 
-from pathdist._numba import kernel
+from pathdist._numba import Ints, Shorts, kernel
 
 
 @kernel()
@@ -18,9 +18,7 @@ def _place(shape: tuple[int, ...], channel: int, z: int, y: int, x: int) -> np.u
 
 
 @kernel()
-def read_probes(
-    stack: NDArray[np.int16], probes: NDArray[np.int32], points: NDArray[np.int32]
-) -> NDArray[np.int16]:
+def read_probes(stack: Shorts, probes: Ints, points: Ints) -> Shorts:
     """Return the (probes, points) features."""
     flat, shape = stack.reshape(-1), stack.shape
     values = np.empty((len(probes), len(points)), np.int16)
@@ -38,13 +36,8 @@ def read_probes(
 
 @kernel()
 def descend_probing(
-    stack: NDArray[np.int16],
-    probes: NDArray[np.int32],
-    points: NDArray[np.int32],
-    roots: NDArray[np.int32],
-    splits: NDArray[np.int32],
-    thresholds: NDArray[np.float32],
-) -> NDArray[np.int32]:
+    stack: Shorts, probes: Ints, points: Ints, roots: Ints, splits: Ints, thresholds: NDArray[np.float32]
+) -> Ints:
     """Return the (points, trees) leaves, reading only the features on the way to them.
 
     All points take one step at a time, so that the processor overlaps their reads.
@@ -74,13 +67,13 @@ def descend_probing(
 
 
 @kernel()
-def _blend(before: NDArray[np.int16], at: NDArray[np.int16], after: NDArray[np.int16], out: NDArray) -> None:
+def _blend(before: Shorts, at: Shorts, after: Shorts, out: NDArray) -> None:
     for i in range(len(out)):
         out[i] = np.int16(before[i] + at[i] + at[i] + after[i] + 2) >> 2
 
 
 @kernel()
-def smooth(values: NDArray[np.int16], step: int) -> NDArray[np.int16]:
+def smooth(values: Shorts, step: int) -> Shorts:
     """Average each voxel with those ``step`` away, 1:2:1 along z, then y, then x. Edges continue."""
     depth, rows, columns = values.shape
     out, plane = np.empty(values.shape, np.int16), np.empty((rows, columns), np.int16)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pathdist._numba import kernel
+from pathdist._numba import Bytes, Ints, Singles, kernel
 
 # A leaf of background can hold thousands of samples; its first ones, in random order, stand for it.
 MEMBERS_COUNTED = 64
@@ -12,7 +12,7 @@ NEGLIGIBLE_GAIN = 1e-9
 
 
 @kernel()
-def count_edges_below(values: NDArray, edges: NDArray) -> NDArray[np.uint8]:
+def count_edges_below(values: NDArray, edges: NDArray) -> Bytes:
     """Return the bin of each of (features, samples) ``values``, given (features, bins - 1) ``edges``."""
     bins = np.zeros(values.shape, np.uint8)
     for feature in range(len(values)):
@@ -25,12 +25,7 @@ def count_edges_below(values: NDArray, edges: NDArray) -> NDArray[np.uint8]:
 
 @kernel(fastmath=True)
 def best_cut(
-    bins: NDArray[np.uint8],
-    centred: NDArray[np.float32],
-    signs: NDArray[np.float32],
-    leaf: int,
-    sums: NDArray[np.float32],
-    counts: NDArray[np.int32],
+    bins: Bytes, centred: Singles, signs: Singles, leaf: int, sums: Singles, counts: Ints
 ) -> tuple[float, int]:
     """Return the largest gain G = 2 sum_t sign_t sL_t^2 / (nL nR) and the last bin that it sends left.
 
@@ -63,22 +58,14 @@ def best_cut(
 
 @kernel()
 def grow(
-    bins: NDArray[np.uint8],
-    coordinates: NDArray[np.float32],
-    signs: NDArray[np.float32],
-    allowed: NDArray[np.int32],
-    members: NDArray[np.int32],
-    limits: tuple[int, int, int],
-    sums: NDArray[np.float32],
-    counts: NDArray[np.int32],
-    seed: int,
-) -> NDArray[np.int32]:
+    bins: Bytes, embedding: tuple, allowed: Ints, members: Ints, limits: tuple, scratch: tuple, seed: int
+) -> Ints:
     """Return (nodes, 6): feature, last bin sent left, left child, start and stop in ``members``, depth.
 
-    A leaf's feature is -1. ``members`` is reordered so that each node's are adjacent. ``sums`` and
-    ``counts`` are the scratch of `best_cut`.
+    A leaf's feature is -1. ``members`` is reordered so that each node's are adjacent. ``scratch`` is that
+    of `best_cut`.
     """
-    candidates, depth, leaf = limits
+    (coordinates, signs), (candidates, depth, leaf), (sums, counts) = embedding, limits, scratch
     np.random.seed(seed)  # noqa: NPY002 (numba's own stream, private to this thread)
     axes = len(signs)
     nodes = np.empty((2 * (len(members) // leaf) + 1, 6), np.int32)
@@ -131,9 +118,7 @@ def grow(
 
 
 @kernel(fastmath=True)
-def _centre(
-    coordinates: NDArray[np.float32], rows: NDArray[np.int32], mean: NDArray, centred: NDArray[np.float32]
-) -> float:
+def _centre(coordinates: Singles, rows: Ints, mean: NDArray, centred: Singles) -> float:
     """Write the rows less their mean to ``centred``, and return their mean square length."""
     for axis in range(len(mean)):
         mean[axis] = 0
@@ -153,12 +138,7 @@ def _centre(
 
 @kernel()
 def rank_neighbours(
-    leaves: NDArray[np.int32],
-    spans: NDArray[np.int32],
-    members: NDArray[np.int32],
-    scores: NDArray[np.float64],
-    found: NDArray[np.int32],
-    shared: NDArray[np.int32],
+    leaves: Ints, spans: Ints, members: Ints, scores: NDArray[np.float64], found: Ints, shared: Ints
 ) -> None:
     """Write each query's best samples to ``found``, and the leaves that they share to ``shared``.
 
@@ -195,9 +175,7 @@ def rank_neighbours(
 
 
 @kernel()
-def descend(
-    rows: NDArray, roots: NDArray[np.int32], splits: NDArray[np.int32], thresholds: NDArray[np.float32]
-) -> NDArray[np.int32]:
+def descend(rows: NDArray, roots: Ints, splits: Ints, thresholds: Singles) -> Ints:
     """Return the (rows, trees) leaves that (rows, features) reach."""
     leaves = np.empty((len(rows), len(roots)), np.int32)
     for tree in range(len(roots)):

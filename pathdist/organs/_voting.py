@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pathdist._numba import kernel
+from pathdist._numba import Bytes, Ints, Singles, kernel
 
 # Keeps the correlation of a flat patch at 0 instead of 0/0.
 EPSILON = 1.0
@@ -11,20 +11,14 @@ EPSILON = 1.0
 
 @kernel()
 def best_matches(
-    image: NDArray[np.uint8],
-    points: NDArray[np.int32],
-    radius: NDArray[np.int64],
-    neighbours: NDArray[np.int32],
-    windows: NDArray[np.uint8],
-    moments: NDArray[np.float32],
-    starts: NDArray[np.int64],
-) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+    image: Bytes, points: Ints, radius: NDArray, neighbours: Ints, patches: tuple, starts: NDArray
+) -> tuple[Singles, Ints]:
     """Return each (query, neighbour)'s best zero-mean normalised cross-correlation, and its shift.
 
     The query is laid out with a window's strides and zeros elsewhere, so that each shift is one long dot
     product, which starts at that shift's flat index in ``starts``. The first of equal shifts wins.
     """
-    channels, depth, rows, columns = image.shape
+    (channels, depth, rows, columns), (windows, moments) = image.shape, patches
     template = np.zeros(windows.shape[1:], np.int16)
     flat_template, flat_windows = template.reshape(-1), windows.reshape(len(windows), -1)
     length = np.uint64(len(flat_template) - starts.max())
@@ -54,9 +48,8 @@ def best_matches(
                 start = np.uint64(starts[shift])
                 product = np.int32(0)
                 for place in range(length):
-                    product = np.int32(
-                        product + np.int32(flat_template[place]) * np.int32(window[start + place])
-                    )
+                    term = np.int32(flat_template[place]) * np.int32(window[start + place])
+                    product = np.int32(product + term)
                 mean, window_spread = moments[patch, shift, 0], moments[patch, shift, 1]
                 score = np.float32((product - total * mean) / (spread * window_spread + EPSILON))
                 if score > scores[query, rank]:
@@ -66,19 +59,13 @@ def best_matches(
 
 @kernel()
 def paste_labels(
-    counts: NDArray[np.int32],
-    abstentions: NDArray[np.int32],
-    corners: NDArray[np.int64],
-    width: NDArray[np.int64],
-    patches: NDArray[np.int32],
-    starts: NDArray[np.int64],
-    labels: NDArray[np.uint8],
-    known: NDArray[np.bool_],
+    tallies: Ints, corners: NDArray, width: NDArray, patches: Ints, starts: NDArray, truth: tuple
 ) -> None:
-    """Count each voter's organ labels in (organs, z, y, x) ``counts``, from its corner on.
+    """Count each voter's organ labels and abstentions in (2, organs, z, y, x) ``tallies``.
 
     Where a voter has background, it abstains on each organ that its scan had not contoured.
     """
+    counts, abstentions, (labels, known) = tallies[0], tallies[1], truth
     _, depth, rows, columns = counts.shape
     for voter in range(len(patches)):
         window, contoured = labels[patches[voter]], known[patches[voter]]

@@ -6,7 +6,6 @@ Euclidean space can.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,12 @@ from numpy.typing import NDArray
 
 from pathdist.errors import RefusedError
 from pathdist.organs._distances import count_equal
+from pathdist.settings import Array, require
 
 Distance = str | Callable[[Any, Any], float]
 
+_IN_SCIPY = {"absolute": "cityblock", "euclidean": "euclidean", "squared": "sqeuclidean"}
+_NAMES = (*_IN_SCIPY, "hamming", "dice")
 _ROWS_AT_ONCE = 2048
 _NEGLIGIBLE_EIGENVALUE = 1e-10
 
@@ -45,14 +47,11 @@ def embed(
     size = np.abs(eigenvalues)
     kept = np.argsort(-size, kind="stable")[:axes]
     kept = kept[size[kept] > _NEGLIGIBLE_EIGENVALUE * size.max()]
-    projection = -0.5 * vectors[:, kept] * np.sign(eigenvalues[kept]) / np.sqrt(size[kept])
-    coordinates = [
-        (pairwise(targets[start : start + _ROWS_AT_ONCE], chosen, distance) - means) @ projection
-        for start in range(0, len(targets), _ROWS_AT_ONCE)
-    ]
-    return Embedding(
-        np.concatenate(coordinates, dtype=np.float32), np.sign(eigenvalues[kept]).astype(np.float32)
-    )
+    signs = np.sign(eigenvalues[kept])
+    projection = -0.5 * vectors[:, kept] * signs / np.sqrt(size[kept])
+    runs = (targets[start : start + _ROWS_AT_ONCE] for start in range(0, len(targets), _ROWS_AT_ONCE))
+    coordinates = [(pairwise(rows, chosen, distance) - means) @ projection for rows in runs]
+    return Embedding(np.concatenate(coordinates, dtype=np.float32), signs.astype(np.float32))
 
 
 def pairwise(rows: NDArray, others: NDArray, distance: Distance) -> NDArray[np.float64]:
@@ -63,10 +62,16 @@ def pairwise(rows: NDArray, others: NDArray, distance: Distance) -> NDArray[np.f
     """
     if callable(distance):
         values = np.array([[distance(row, other) for other in others] for row in rows], np.float64)
-    elif distance in _NAMED:
-        values = _NAMED[distance](rows.reshape(len(rows), -1), others.reshape(len(others), -1))
     else:
-        raise RefusedError(f"distance must be a function or one of {', '.join(_NAMED)}, got {distance!r}")
+        require(distance in _NAMES, "fit", "distance", f"be a function or one of {_NAMES}", repr(distance))
+        rows = Array("...").checked("fit", "y", rows, {}).reshape(len(rows), -1)
+        others = others.reshape(len(others), -1)
+        if distance in _IN_SCIPY:
+            from scipy.spatial.distance import cdist
+
+            values = cdist(rows, others, _IN_SCIPY[distance])
+        else:
+            values = _hamming(rows, others) if distance == "hamming" else _dice(rows, others)
     if values.size != len(rows) * len(others) or not np.isfinite(values).all():
         raise RefusedError("the distance between two samples must be one finite number")
     return values.reshape(len(rows), len(others))
@@ -82,18 +87,3 @@ def _dice(rows: NDArray, others: NDArray) -> NDArray[np.float64]:
     shared = rows.shape[1] - _hamming(rows, others) - empty @ others_empty.T
     sizes = np.count_nonzero(rows, axis=1)[:, None] + np.count_nonzero(others, axis=1)
     return (sizes - 2 * shared) / np.maximum(sizes, 1)
-
-
-def _from_scipy(metric: str, rows: NDArray, others: NDArray) -> NDArray[np.float64]:
-    from scipy.spatial.distance import cdist
-
-    return cdist(rows, others, metric)
-
-
-_NAMED: dict[str, Callable[[NDArray, NDArray], NDArray[np.float64]]] = {
-    "absolute": partial(_from_scipy, "cityblock"),
-    "euclidean": partial(_from_scipy, "euclidean"),
-    "squared": partial(_from_scipy, "sqeuclidean"),
-    "hamming": _hamming,
-    "dice": _dice,
-}

@@ -48,9 +48,8 @@ def draw_probes(
     offsets[rng.random(count) < 0.3, 1] = 0
     coarsest = np.minimum(np.log2(scale) + 0.5, levels - 1)
     level = np.rint(rng.uniform(0.25, 1, (count, 2, 1)) * coarsest - 0.1)
-    reads = np.concatenate(
-        [rng.choice(np.asarray(channels), (count, 1, 1)) * levels + level, offsets], axis=2
-    )
+    channel = rng.choice(np.asarray(channels), (count, 1, 1))
+    reads = np.concatenate([channel * levels + level, offsets], axis=2)
     reads[(rng.random(count) < 0.5) | (reads[:, 0] == reads[:, 1]).all(axis=1), 1, 0] = -1
     return reads.reshape(count, 8).astype(np.int32)
 

@@ -1,5 +1,6 @@
 """The neighbourhood approximation forest as a scikit-learn estimator."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -7,14 +8,15 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pathdist.errors import RefusedError
 from pathdist.organs.distances import Distance
 from pathdist.organs.settings import ForestSettings
 from pathdist.organs.trees import grow_tree, join_trees, tree_data
+from pathdist.settings import Array, RandomState, require
 
 _DEFAULT = ForestSettings()
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class NeighbourhoodForest(RegressorMixin, BaseEstimator):
     """Find a sample's neighbours under a distance that can be measured only between training samples.
 
@@ -30,30 +32,16 @@ class NeighbourhoodForest(RegressorMixin, BaseEstimator):
     True
     """
 
-    def __init__(
-        self,
-        *,
-        trees: int = _DEFAULT.trees,
-        tree_features: int = _DEFAULT.tree_features,
-        candidates: int = _DEFAULT.candidates,
-        depth: int = _DEFAULT.depth,
-        leaf: int = _DEFAULT.leaf,
-        bins: int = _DEFAULT.bins,
-        landmarks: int = _DEFAULT.landmarks,
-        axes: int | None = _DEFAULT.axes,
-        neighbours: int = _DEFAULT.neighbours,
-        random_state: int | None = None,
-    ) -> None:
-        self.trees = trees
-        self.tree_features = tree_features
-        self.candidates = candidates
-        self.depth = depth
-        self.leaf = leaf
-        self.bins = bins
-        self.landmarks = landmarks
-        self.axes = axes
-        self.neighbours = neighbours
-        self.random_state = random_state
+    trees: int = _DEFAULT.trees
+    tree_features: int = _DEFAULT.tree_features
+    candidates: int = _DEFAULT.candidates
+    depth: int = _DEFAULT.depth
+    leaf: int = _DEFAULT.leaf
+    bins: int = _DEFAULT.bins
+    landmarks: int = _DEFAULT.landmarks
+    axes: int | None = _DEFAULT.axes
+    neighbours: int = _DEFAULT.neighbours
+    random_state: RandomState = None
 
     def fit(self, X: ArrayLike, y: ArrayLike, distance: Distance = "absolute") -> Self:
         """Learn from (samples, features) ``X`` and (samples, ...) ``y``, between whose rows is the distance.
@@ -62,9 +50,8 @@ class NeighbourhoodForest(RegressorMixin, BaseEstimator):
         (1 - Dice of the labels other than 0), or a symmetric function of two rows of ``y``.
         """
         settings = ForestSettings.of_estimator(self)
-        rows, targets = validate_data(self, X, dtype=np.float32), np.array(y)
-        if targets.shape[:1] != (len(rows),):
-            raise RefusedError(f"X has {len(rows)} rows, but y has shape {targets.shape}")
+        rows = validate_data(self, X, dtype=np.float32)
+        targets = Array("rows, ...", kinds=None).checked("fit", "y", y, {"rows": len(rows)}).copy()
         rng = np.random.default_rng(self.random_state)
         data = tree_data(rows.T, targets, distance, settings, rng)
         self.trees_ = join_trees([grow_tree(data, settings, rng) for _ in range(settings.trees)])
@@ -79,8 +66,8 @@ class NeighbourhoodForest(RegressorMixin, BaseEstimator):
         """
         check_is_fitted(self)
         count = min(self.neighbours, len(self.targets_)) if n_neighbors is None else n_neighbors
-        if not 1 <= count <= len(self.targets_):
-            raise RefusedError(f"n_neighbors must be from 1 to {len(self.targets_)}, got {count}")
+        allowed = isinstance(count, int | np.integer) and 1 <= count <= len(self.targets_)
+        require(allowed, "kneighbors", "n_neighbors", f"be an integer from 1 to {len(self.targets_)}", count)
         leaves = self.trees_.leaves(validate_data(self, X, dtype=np.float32, order="C", reset=False))
         indices, shared = self.trees_.neighbours(leaves, count)
         for row in np.flatnonzero(indices[:, -1] < 0):

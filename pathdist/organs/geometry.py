@@ -7,13 +7,14 @@ A 2D image is a volume of one slice, (1, rows, columns), measured in pixels.
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 from pathdist.errors import CaseError
+from pathdist.settings import Array, Checked, require
 
 Box = tuple[slice, ...]
 
@@ -61,14 +62,17 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Scan:
+class Scan(Checked):
     """A volume (i, j, k) with its voxel-to-patient ``affine``, or an image (rows, columns, 3) with none."""
 
-    values: NDArray[Any]
-    affine: NDArray[np.float64] | None = None
+    values: Annotated[NDArray[Any], Array("...")]
+    affine: Annotated[NDArray[np.float64] | None, Array("4, 4")] = None
 
     def __post_init__(self) -> None:
-        if self.values.ndim != 3 or (self.affine is None and self.values.shape[2] != 3):
+        super().__post_init__()
+        if self.affine is not None:
+            require(np.linalg.det(self.affine), "Scan", "affine", "be invertible", self.affine.tolist())
+        if self.values.ndim != 3 or 0 in self.shape or not (self.is_volume or self.values.shape[2] == 3):
             raise CaseError(
                 "a scan is a 3D array with an affine, or a (rows, columns, 3) image without one; "
                 f"got shape {self.values.shape}"
@@ -195,9 +199,8 @@ def origin(box: Box) -> NDArray[np.int64]:
 def _slabs(box: Box, voxels: int = 8_000_000) -> list[Box]:
     depth, rows, columns = box
     step = max(1, voxels // ((rows.stop - rows.start) * (columns.stop - columns.start)))
-    return [
-        (slice(z, min(z + step, depth.stop)), rows, columns) for z in range(depth.start, depth.stop, step)
-    ]
+    firsts = range(depth.start, depth.stop, step)
+    return [(slice(z, min(z + step, depth.stop)), rows, columns) for z in firsts]
 
 
 def _block_means(values: NDArray[Any], axis: int, factor: int) -> NDArray[np.float32]:

@@ -38,12 +38,9 @@ class Organs:
     def select(self, organs: Sequence[int]) -> "Organs":
         """Return these organs, in this order; -1 gives an absent one."""
         nowhere, rows = np.full((1, 3), np.nan), list(organs)
-        return Organs(
-            np.vstack([self.centres, nowhere])[rows],
-            np.vstack([self.extents, nowhere])[rows],
-            np.append(self.sizes, 0)[rows],
-            np.append(self.truncated, False)[rows],
-        )
+        centres, extents = (np.vstack([each, nowhere])[rows] for each in (self.centres, self.extents))
+        sizes, truncated = np.append(self.sizes, 0)[rows], np.append(self.truncated, False)[rows]
+        return Organs(centres, extents, sizes, truncated)
 
 
 def measure_organs(labels: NDArray[np.uint8], grid: Grid, count: int) -> Organs:
@@ -135,9 +132,8 @@ class Layout:
                 warnings.append(f"{names[organ]} is {ratio:.2g} times its usual size")
         for parent, child in self.tree(present):
             if self._shift_squares(parent, child, found, found)[parent, child] > _IMPLAUSIBLE_SHIFT**2:
-                gap = np.linalg.norm(
-                    found.centres[child] - found.centres[parent] - self.shifts[parent, child]
-                )
+                shift = found.centres[child] - found.centres[parent]
+                gap = np.linalg.norm(shift - self.shifts[parent, child])
                 unit = "mm" if grid.shape[0] > 1 else "pixels"
                 warnings.append(f"{names[child]} is {gap:.0f} {unit} from its usual place by {names[parent]}")
         information, to_index = self.information(), np.linalg.inv(grid.affine)

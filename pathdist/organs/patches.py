@@ -33,9 +33,7 @@ class Patches:
 
     def centre_labels(self, plan: Plan) -> NDArray[np.uint8]:
         """Return the (patches, z, y, x) label patches, without the search margin."""
-        return self.labels[
-            :, *(slice(s, s + 2 * r + 1) for s, r in zip(plan.search, plan.radius, strict=True))
-        ]
+        return self.labels[:, *map(slice, plan.search, plan.search + 2 * plan.radius + 1)]
 
 
 def sample_patches(
@@ -102,7 +100,7 @@ def _windows(
 def _moments(images: NDArray[np.uint8], plan: Plan) -> NDArray[np.float32]:
     masks = np.zeros((len(shifts(plan)), *images.shape[1:]))
     for mask, start in zip(masks, shifts(plan), strict=True):
-        mask[:, *(slice(s, s + 2 * r + 1) for s, r in zip(start, plan.radius, strict=True))] = 1
+        mask[:, *map(slice, start, start + 2 * plan.radius + 1)] = 1
     weights = masks.reshape(len(masks), -1).T
     flat, size = images.reshape(-1, len(weights)).astype(np.float64), masks[0].sum()
     sums, squares = flat @ weights, np.square(flat) @ weights

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import PositiveInt
 from scipy import ndimage
 
 from pathdist.errors import CaseError, RefusedError, SkippedCase
@@ -12,6 +14,7 @@ from pathdist.organs.features import draw_probes
 from pathdist.organs.geometry import Grid, Scan, paint, resample, widened, working_grid
 from pathdist.organs.layout import Layout, Organs, fit_layout, mean_index, measure_organs
 from pathdist.organs.settings import OrgansSettings
+from pathdist.settings import Array, Checked, check_arguments, require
 
 # Hounsfield units and the grey levels that they become: half of the range is spent on soft tissue.
 _HOUNSFIELD, _GREY = (-1024, -200, 200, 1500), (0, 51, 179, 255)
@@ -20,6 +23,7 @@ BODY_GREY = 25
 _BELOW_ANY_MRI = -50
 _MAX_ANISOTROPY = 2.0
 _MAX_ORGANS = 255
+LabelMap = Annotated[NDArray, Array("...", "iu", low=0)]
 _REACH = {"volume": 30, "image": 64}
 _RADIUS = {"volume": 3, "image": 7}
 # How far a mirrored organ may lie from its partner, in that organ's widths, and differ in log size.
@@ -27,22 +31,25 @@ _MIRROR_SHIFT, _MIRROR_SIZE = 0.35, 0.5
 
 
 @dataclass(frozen=True)
-class Truth:
+class Truth(Checked):
     """``labels`` of the scan's shape, with organs numbered from 1, and (organs,) which were ``contoured``.
 
     Of an organ that was not contoured nothing is known: any voxel labelled 0 may belong to it.
     """
 
-    labels: NDArray[np.uint8]
-    contoured: NDArray[np.bool_]
+    labels: Annotated[NDArray[np.uint8], Array("...", "iu")]
+    contoured: Annotated[NDArray[np.bool_], Array("organs", "b")]
 
     @classmethod
-    def of(cls, mask: NDArray, values: Sequence[int], *, absent: str = "unknown") -> "Truth":
+    @check_arguments
+    def of(cls, mask: LabelMap, values: Sequence[PositiveInt], *, absent: str = "unknown") -> "Truth":
         """Number a label map's ``values`` from 1. Those that it lacks are ``absent``: see the setting."""
         if len(values) > _MAX_ORGANS:
             raise CaseError(
                 f"mask: it has {len(values):,} values; a label map may have {_MAX_ORGANS} classes"
             )
+        require(len(set(values)) == len(values), "Truth.of", "values", "be distinct", values)
+        require(absent in ("unknown", "background"), "Truth.of", "absent", "be unknown or background", absent)
         numbers = np.zeros(max(int(mask.max()), *values, 0) + 1, np.uint8)
         numbers[list(values)] = np.arange(1, len(values) + 1)
         present = np.isin(values, values_in(mask))
@@ -116,14 +123,10 @@ class Plan:
         image, grid = self.prepare(scan)
         upright, source = scan.upright(truth.labels), scan.grid
         margin = 2 * np.ceil(grid.spacing / source.spacing).astype(int)
-        boxes = {
-            label: widened(box, margin, upright.shape)
-            for label, box in enumerate(ndimage.find_objects(upright), 1)
-            if box
-        }
-        labels = paint(
-            ((n, (upright[b] == n).view(np.uint8), source.cropped(b)) for n, b in boxes.items()), grid
-        )
+        tight = enumerate(ndimage.find_objects(upright), 1)
+        boxes = {label: widened(box, margin, upright.shape) for label, box in tight if box}
+        masks = ((n, (upright[box] == n).view(np.uint8), source.cropped(box)) for n, box in boxes.items())
+        labels = paint(masks, grid)
         known = np.append(True, truth.contoured)
         views = [(image, labels, known)]
         if self.mirror is not None:

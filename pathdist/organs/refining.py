@@ -71,7 +71,7 @@ class Refiner:
 def fit_refiner(
     label: int, out_of_fold: Iterable[list[Site]], plan: Plan, rng: np.random.Generator
 ) -> Refiner | None:
-    """Fit one organ's trees from each training scan's out-of-fold sites, or return None if there is too little."""
+    """Fit one organ's trees from each scan's out-of-fold sites, or return None if there is too little."""
     settings = plan.settings.refine
     probes = _draw_probes(plan, rng)
     sources = [label] if plan.mirror is None else [label, plan.mirror[label]]
@@ -91,14 +91,9 @@ def fit_refiner(
     inside = sum(truth.sum() for truth in truths)
     if min(inside, sum(map(len, truths)) - inside) < _FEWEST_VOXELS:
         return None
-    trees = boost_trees(
-        np.concatenate(rows, dtype=np.float32),
-        np.concatenate(truths),
-        rounds=settings.rounds,
-        seed=int(rng.integers(2**31)),
-        num_leaves=settings.leaves,
-        **_BOOSTING,
-    )
+    features, seed = np.concatenate(rows, dtype=np.float32), int(rng.integers(2**31))
+    options = {"num_leaves": settings.leaves, **_BOOSTING}
+    trees = boost_trees(features, np.concatenate(truths), rounds=settings.rounds, seed=seed, **options)
     return Refiner(probes, trees)
 
 

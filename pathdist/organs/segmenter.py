@@ -11,6 +11,7 @@ from pathdist.organs.planning import kind_of
 from pathdist.organs.refining import Refiner, redraw
 from pathdist.organs.sites import agreements, find_sites
 from pathdist.organs.voting import PatchForest, Votes, vote
+from pathdist.settings import check_arguments
 
 # An organ with less than this share of its usual agreement is something else that resembles it.
 _CREDIBLE = 0.35
@@ -40,6 +41,7 @@ class Segmenter:
     usual_agreement: NDArray[np.float64]
     least_agreement: float
 
+    @check_arguments
     def segment(self, scan: Scan) -> Segmentation:
         """Label the organs of one scan."""
         image, grid = self.forest.plan.prepare(scan)
@@ -51,9 +53,8 @@ class Segmenter:
         sites = find_sites(votes, image, grid, plan)
         each = agreements(sites, len(self.names))
         sites = [s for s in sites if each[s.label - 1] >= _CREDIBLE * self.usual_agreement[s.label - 1]]
-        labels = paint(
-            ((s.label, redraw(s, self.refiners, plan), grid.cropped(s.box)) for s in sites), native
-        )
+        redrawn = ((site.label, redraw(site, self.refiners, plan), grid.cropped(site.box)) for site in sites)
+        labels = paint(redrawn, native)
         organs = measure_organs(labels, native, len(self.names))
         warnings = plan.layout.doubts(organs, native, self.names)
         agreed = float(each[organs.sizes > 0].mean()) if organs.sizes.any() else 0.0

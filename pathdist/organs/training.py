@@ -6,9 +6,11 @@ survey (each scan) -> make_plan -> sample_patches (each scan) -> forest_data -> 
 
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from pydantic import Field, NonNegativeInt
 
 from pathdist.evaluation import patient_folds
 from pathdist.organs.geometry import Scan, working_grid
@@ -20,6 +22,7 @@ from pathdist.organs.settings import OrgansSettings
 from pathdist.organs.sites import Site, agreements, find_sites
 from pathdist.organs.trees import TreeData, Trees, grow_tree, tree_data
 from pathdist.organs.voting import PatchForest, patch_forest, vote
+from pathdist.settings import Array, check_arguments, require
 
 _FOLDS = 4
 # Robust standard deviations, and at least a share, below the median agreement of the out-of-fold votes.
@@ -36,33 +39,36 @@ class Step(IntEnum):
         return np.random.default_rng([seed, self, index])
 
 
+@check_arguments
 def train(
-    scans: Sequence[Scan],
+    scans: Annotated[Sequence[Scan], Field(min_length=1)],
     truths: Sequence[Truth],
     names: Sequence[str],
     *,
-    patients: ArrayLike | None = None,
+    patients: Annotated[ArrayLike | None, Array("scans", kinds=None)] = None,
     settings: OrgansSettings | None = None,
-    seed: int = 0,
+    seed: NonNegativeInt = 0,
 ) -> Segmenter:
     """Train in this process. ``names`` are those of labels 1, 2...; by default each scan is a patient."""
+    patients = np.arange(len(scans)) if patients is None else np.asarray(patients)
+    for name, count in (("truths", len(truths)), ("patients", len(patients))):
+        require(count == len(scans), "train", name, f"have {len(scans)} items", count)
+    for truth in truths:
+        organs = max(len(truth.contoured), int(truth.labels.max()))
+        require(len(truth.contoured) == organs == len(names), "train", "names", f"number {organs}", names)
     cases = list(zip(scans, truths, strict=True))
     surveys = [survey(*case) for case in cases]
     plan = make_plan(surveys, settings or OrgansSettings(), Step.PLAN.rng(seed))
-    folds = assign_folds(np.arange(len(cases)) if patients is None else patients, surveys, plan, seed)
+    folds = assign_folds(patients, surveys, plan, seed)
     sampled = [sample_patches(*case, plan, Step.PATCHES.rng(seed, i)) for i, case in enumerate(cases)]
     patches = join_patches([drawn for drawn, _ in sampled])
     patch_folds = np.repeat(folds, [len(drawn.labels) for drawn, _ in sampled])
     data = forest_data(np.concatenate([features for _, features in sampled], axis=1), patches, plan, seed)
     trees = [grow_fold_tree(data, patch_folds, i, plan, seed) for i in range(plan.settings.forest.trees)]
     unseen = unseen_forests(plan, patches, trees, folds)
-    out_of_fold = [
-        out_of_fold_sites(*case, unseen[fold]) for case, fold in zip(cases, folds, strict=True) if fold >= 0
-    ]
-    refiners = [
-        fit_refiner(n, out_of_fold, plan, Step.REFINER.rng(seed, n)) for n in range(1, len(names) + 1)
-    ]
-    agreed = [agreements(sites, len(names)) for sites in out_of_fold]
+    sites = [out_of_fold_sites(*cases[i], unseen[fold]) for i, fold in enumerate(folds) if fold >= 0]
+    refiners = [fit_refiner(n, sites, plan, Step.REFINER.rng(seed, n)) for n in range(1, len(names) + 1)]
+    agreed = [agreements(own, len(names)) for own in sites]
     return assemble(names, patch_forest(plan, patches, trees), refiners, agreed)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from pathdist.organs import _trees
@@ -50,9 +51,8 @@ class Trees:
     ) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         """Return the (queries, count) samples that share most ``leaves``, and how many; -1 and 0 fill up."""
         found, shared = np.full((len(leaves), count), -1, np.int32), np.zeros((len(leaves), count), np.int32)
-        _trees.rank_neighbours(
-            leaves, self.spans, self.members, np.zeros(self.members.max() + 1), found, shared
-        )
+        scratch = np.zeros(self.members.max() + 1)
+        _trees.rank_neighbours(leaves, self.spans, self.members, scratch, found, shared)
         return found, shared
 
     def node_means(self, values: NDArray) -> NDArray[np.float64]:
@@ -63,11 +63,7 @@ class Trees:
 
 
 def tree_data(
-    features: NDArray,
-    targets: NDArray,
-    distance: Distance,
-    settings: ForestSettings,
-    rng: np.random.Generator,
+    features: NDArray, targets: NDArray, distance: Distance, settings: ForestSettings, rng: Generator
 ) -> TreeData:
     """Bin (features, samples) ``features`` and embed the distances between (samples, ...) ``targets``."""
     drawn = np.sort(rng.permutation(features.shape[1])[:_QUANTILE_SAMPLES])
@@ -81,40 +77,26 @@ def tree_data(
 
 
 def grow_tree(
-    data: TreeData,
-    settings: ForestSettings,
-    rng: np.random.Generator,
-    samples: NDArray[np.intp] | None = None,
+    data: TreeData, settings: ForestSettings, rng: Generator, samples: NDArray[np.intp] | None = None
 ) -> Trees:
     """Grow one tree on ``samples``, or on all, and a random subset of the features."""
     features, count = data.bins.shape
     allowed = rng.permutation(features)[: settings.tree_features].astype(np.int32)
     members = rng.permutation(count if samples is None else samples).astype(np.int32)
-    limits = (settings.candidates, settings.depth, settings.leaf)
+    limits, seed = (settings.candidates, settings.depth, settings.leaf), int(rng.integers(2**31))
     coordinates, signs = data.embedding.coordinates, data.embedding.signs
     scratch = np.zeros((settings.bins + 1, len(signs)), np.float32), np.zeros(settings.bins, np.int32)
-    nodes = _trees.grow(
-        data.bins, coordinates, signs, allowed, members, limits, *scratch, int(rng.integers(2**31))
-    )
-    return Trees(
-        roots=np.zeros(1, np.int32),
-        splits=np.ascontiguousarray(nodes[:, [0, 2]]),
-        thresholds=data.edges[nodes[:, 0], nodes[:, 1]],
-        spans=nodes[:, 3:5].copy(),
-        members=members,
-    )
+    nodes = _trees.grow(data.bins, (coordinates, signs), allowed, members, limits, scratch, seed)
+    splits, thresholds = np.ascontiguousarray(nodes[:, [0, 2]]), data.edges[nodes[:, 0], nodes[:, 1]]
+    return Trees(np.zeros(1, np.int32), splits, thresholds, nodes[:, 3:5].copy(), members)
 
 
 def join_trees(trees: Sequence[Trees]) -> Trees:
     """Gather trees grown on the same samples into a forest."""
     nodes = np.cumsum([0, *(len(tree.splits) for tree in trees)])
     places = np.cumsum([0, *(len(tree.members) for tree in trees)])
-    return Trees(
-        roots=np.concatenate([tree.roots + nodes[i] for i, tree in enumerate(trees)], dtype=np.int32),
-        splits=np.concatenate(
-            [tree.splits + np.array([0, nodes[i]]) for i, tree in enumerate(trees)], dtype=np.int32
-        ),
-        thresholds=np.concatenate([tree.thresholds for tree in trees]),
-        spans=np.concatenate([tree.spans + places[i] for i, tree in enumerate(trees)], dtype=np.int32),
-        members=np.concatenate([tree.members for tree in trees]),
-    )
+    roots = np.concatenate([tree.roots + nodes[i] for i, tree in enumerate(trees)], dtype=np.int32)
+    splits = np.vstack([np.add(tree.splits, [0, nodes[i]]) for i, tree in enumerate(trees)], dtype=np.int32)
+    spans = np.concatenate([tree.spans + places[i] for i, tree in enumerate(trees)], dtype=np.int32)
+    thresholds = np.concatenate([tree.thresholds for tree in trees])
+    return Trees(roots, splits, thresholds, spans, np.concatenate([tree.members for tree in trees]))

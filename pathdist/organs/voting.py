@@ -54,9 +54,7 @@ def blocks(shape: Sequence[int], plan: Plan) -> list[Box]:
     limit = min(plan.settings.vote.block_voxels, _BLOCK_COUNTS // len(plan.organ_voxels))
     while np.ceil(shape / counts).prod() > limit:
         counts[np.argmax(shape / counts)] += 1
-    edges = [
-        np.linspace(0, n, count + 1).astype(int).tolist() for n, count in zip(shape, counts, strict=True)
-    ]
+    edges = [np.linspace(0, shape[axis], counts[axis] + 1).astype(int).tolist() for axis in range(3)]
     return list(itertools.product(*(list(itertools.starmap(slice, itertools.pairwise(e))) for e in edges)))
 
 
@@ -87,10 +85,9 @@ def vote_block(forest: PatchForest, image: NDArray[np.uint8], block: Box) -> Vot
 
     neighbours, _ = forest.trees.neighbours(leaves, plan.settings.forest.neighbours)
     patches, starts = forest.patches, shifts(plan)
-    flat_starts = np.ravel_multi_index(tuple(starts.T), patches.labels.shape[1:])
-    scores, shift = best_matches(
-        image, points.astype(np.int32), plan.radius, neighbours, patches.images, patches.moments, flat_starts
-    )
+    flat = np.ravel_multi_index(tuple(starts.T), patches.labels.shape[1:])
+    windows = patches.images, patches.moments
+    scores, shift = best_matches(image, points.astype(np.int32), plan.radius, neighbours, windows, flat)
     best = np.argsort(-scores, axis=1, kind="stable")[:, : settings.voters]
     query, rank = np.nonzero(np.take_along_axis(neighbours, best, axis=1) >= 0)
     voter = (query, best[query, rank])
@@ -99,11 +96,11 @@ def vote_block(forest: PatchForest, image: NDArray[np.uint8], block: Box) -> Vot
     if len(points):
         low = np.maximum(points.min(axis=0) - plan.radius, origin(block))
         box = clipped(low, points.max(axis=0) + plan.radius + 1, [side.stop for side in block])
-    counts = np.zeros((len(plan.organ_voxels), *(side.stop - side.start for side in box)), np.int32)
-    abstentions = np.zeros(counts.shape, np.int32)
+    tallies = np.zeros((2, len(plan.organ_voxels), *(side.stop - side.start for side in box)), np.int32)
     corners = points[query] - plan.radius - origin(box)
     chosen, offsets = neighbours[voter], starts[shift[voter]]
-    paste_labels(counts, abstentions, corners, width, chosen, offsets, patches.labels, patches.known)
+    paste_labels(tallies, corners, width, chosen, offsets, (patches.labels, patches.known))
+    counts, abstentions = tallies
     voted = np.unravel_index(np.flatnonzero(counts != 0), counts.shape)
     at = [index + side.start for index, side in zip(voted[1:], box, strict=True)]
     # Queries that were not matched count too: they vote for background.
@@ -111,9 +108,8 @@ def vote_block(forest: PatchForest, image: NDArray[np.uint8], block: Box) -> Vot
         np.searchsorted(queries, np.arange(n) + r, "right") - np.searchsorted(queries, np.arange(n) - r)
         for queries, n, r in zip(lattice, shape, plan.radius, strict=True)
     ]
-    ballots = (
-        best.shape[1] * covering[0][at[0]] * covering[1][at[1]] * covering[2][at[2]] - abstentions[voted]
-    )
+    queries = covering[0][at[0]] * covering[1][at[1]] * covering[2][at[2]]
+    ballots = best.shape[1] * queries - abstentions[voted]
     shares = (255 * counts[voted] + ballots // 2) // ballots
     return Votes(np.ravel_multi_index(at, shape), (voted[0] + 1).astype(np.uint8), shares.astype(np.uint8))
 
@@ -126,18 +122,15 @@ def _live_queries(
     reach = np.abs(plan.probes.reshape(-1, 4)[:, 1:]).max(axis=0)
     halo = widened(within, reach + SMOOTHING_REACH, image.shape[1:])
     stack = smooth_stack(image_channels(image[:, *halo]))
-    local = points - origin(halo)
+    local = (points - origin(halo)).astype(np.int32)
     if plan.kind == "ct":
         # Smoothed, so that the air in a lung or the trachea, which may be an organ, is not left out.
         local = local[stack[-1][tuple(local.T)] > 32 * BODY_GREY // 8]
     limit = _LIVE_SHARE * min(1, plan.organ_voxels.min() / np.prod(2 * plan.radius + 1))
     leaves = np.empty((len(local), 0), np.int32)
-    for roots, share in zip(
-        np.split(trees.roots, [_FIRST_TREES]), (_FIRST_LIMIT * limit, limit), strict=True
-    ):
-        more = descend_probing(
-            stack, plan.probes, local.astype(np.int32), roots, trees.splits, trees.thresholds
-        )
+    first, rest = np.split(trees.roots, [_FIRST_TREES])
+    for roots, share in ((first, _FIRST_LIMIT * limit), (rest, limit)):
+        more = descend_probing(stack, plan.probes, local, roots, trees.splits, trees.thresholds)
         leaves = np.hstack([leaves, more])
         live = forest.organ_share[leaves].mean(axis=1) >= share
         local, leaves = local[live], leaves[live]

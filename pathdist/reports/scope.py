@@ -192,12 +192,7 @@ def _reaches_back(masked: str, mention: Mention, cue: re.Match[str]) -> Reach:
         return True
     if "," in link and not cue[0].startswith(("待", "可能", "不")) and not cue[0].isascii():
         return False
-    if (
-        cues.STOP.search(between)
-        or cues.VERB.search(between)
-        or cues.ATTACHED.search(between)
-        or re.search(r"[(:]", between)
-    ):
+    if any(re.search(cue, between) for cue in (cues.STOP, cues.VERB, cues.ATTACHED, r"[(:]")):
         return False
     separators = cues.SEPARATOR.findall(between)
     if not separators:

@@ -10,6 +10,7 @@ from typing import Literal
 from pathdist.reports.scope import Mention, Reading, read
 from pathdist.reports.skin_terms import SKIN_VOCABULARY
 from pathdist.reports.vocabulary import HAN, Index, Matcher, Vocabulary, fold
+from pathdist.settings import check_arguments
 
 Status = Literal["present", "negated", "uncertain"]
 
@@ -33,10 +34,8 @@ _NEGATIVE_HEADING = re.compile(
 )
 _OPEN_END = re.compile(
     r"(?:[,，、(（/]|(?<!: )(?<!:)\b(?:no|not|nor|or|and|of|for|the|an|any|is|are|was|were|be|with|without|"
-    r"shows?|"
-    r"significant|definite|obvious|possible|probable|cannot|may|granular|basal|spinous|lymphocytic|horn|"
-    r"cell)|"
-    r"[及和与或伴未]|(?<![:：])(?<!: )(?:未见|无|可疑)(?:明显|明确|明)?)$",
+    r"shows?|significant|definite|obvious|possible|probable|cannot|may|granular|basal|spinous|lymphocytic|"
+    r"horn|cell)|[及和与或伴未]|(?<![:：])(?<!: )(?:未见|无|可疑)(?:明显|明确|明)?)$",
     re.I,
 )
 _OPEN_START = re.compile(
@@ -57,6 +56,7 @@ class Finding:
     evidence: str
 
 
+@check_arguments
 def find_terms(report: str, vocabulary: Vocabulary = SKIN_VOCABULARY) -> list[Finding]:
     """Return one finding for each term that ``report`` names, in the vocabulary's order.
 
@@ -140,9 +140,8 @@ def _sentences(text: str) -> Iterator[str]:
 def _unwrapped(report: str) -> str:
     """Join the lines that a fixed width broke. The line breaks that remain end a statement."""
     if not report.isascii():
-        report = _LIGATURE.sub(
-            lambda found: unicodedata.normalize("NFKC", found[0]), _INVISIBLE.sub("", report)
-        )
+        report = _INVISIBLE.sub("", report)
+        report = _LIGATURE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), report)
     lines = [" ".join(_ANSWER.sub(": ", line).split()) for line in report.splitlines()] or [""]
     pieces = [lines[0]]
     opening = previous = lines[0]
@@ -174,6 +173,5 @@ def _continues(opening: str, previous: str, line: str) -> bool:
     if line[0].islower():
         return not opening.islower() or len(previous) >= _FULL_LINE // 2 + 10
     width = len(previous) + len(_HAN.findall(previous))
-    return (line.isupper() and width >= _FULL_LINE) or (
-        bool(_HAN.match(line)) and width >= _FULL_LINE * 2 // 3
-    )
+    full_in_chinese = bool(_HAN.match(line)) and width >= _FULL_LINE * 2 // 3
+    return full_in_chinese or (line.isupper() and width >= _FULL_LINE)

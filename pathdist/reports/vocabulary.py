@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pathdist.errors import RefusedError
+from pathdist.settings import Checked
 
 HAN = "\u3400-\u9fff"
 # Chinese has no spaces between words, so only other letters can run on into a word.
@@ -21,9 +22,8 @@ _TRADITIONAL = (
 _SIMPLIFIED = (
     "过层颗见脓肿细润变缩间样显无没与发现确虑阴质头状团轻区弥广规则围积减倾怀难断评缘余边诊临仅并为较"
 )
-_SAME_LENGTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
-    "‐‑‒–—−‘’【】İ" + _TRADITIONAL, "------''()i" + _SIMPLIFIED
-)
+_SAME_LENGTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_SAME_LENGTH |= str.maketrans("‐‑‒–—−‘’【】İ" + _TRADITIONAL, "------''()i" + _SIMPLIFIED)
 _LIST_SEPARATOR = re.compile(r"[;；|\n]")
 _LOOSE_SEPARATOR = re.compile(r"[,，、]")
 _SPELLING_PIECE = re.compile(rf"\.\.\.|\*|[{HAN}]|[^\W_{HAN}]+|[^\s_-]")
@@ -31,7 +31,7 @@ _GAP = rf"((?:[\s-]+[^\W{HAN}]+){{0,4}}?[\s-]+|[{HAN}]{{0,8}}?)"
 
 
 @dataclass(frozen=True)
-class Term:
+class Term(Checked):
     """A finding. Its name is a spelling too.
 
     In ``spellings``, case, hyphens and a plural do not matter, ``*`` ends a word in any way and ``...``
@@ -73,12 +73,13 @@ class Index:
 
 
 @dataclass(frozen=True)
-class Vocabulary:
+class Vocabulary(Checked):
     """Terms in the order that results list them."""
 
     entries: tuple[Term, ...]
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         seen: set[str] = set()
         for name in self.terms:
             if not spelling_key(name):
@@ -186,7 +187,6 @@ def _literal(term: int, spelling: str) -> Matcher:
         stem = stem.removesuffix("y")
     if text.endswith("-"):  # as in HER2-
         regex += "-"
-    start, end = (
-        "" if re.match(f"[{HAN}]", piece) else edge for piece, edge in ((text, WORD_START), (last, WORD_END))
-    )
+    start = "" if re.match(f"[{HAN}]", text) else WORD_START
+    end = "" if re.match(f"[{HAN}]", last) else WORD_END
     return Matcher(term, (stem,), re.compile(start + regex + end), literal=True)

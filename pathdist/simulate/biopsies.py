@@ -2,13 +2,14 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
-from pathdist.errors import RefusedError
+from pathdist.settings import check_arguments, require
 
 _WORDS = {
     "hyperkeratosis": (("hyperkeratosis", "compact hyperkeratosis"), ("角化过度", "角质层增厚")),
@@ -30,6 +31,8 @@ _STAINS = np.array([[0.70, 0.92, 0.33], [0.06, 0.88, 0.36], [0.42, 0.66, 0.92]],
 _FIELD = 384  # lengths are in pixels of a field whose shorter side is this long
 _SUBPIXEL_BITS = 4
 
+
+Side = Annotated[int, Field(ge=8)]
 Map = NDArray[np.floating[Any]]
 
 
@@ -41,12 +44,12 @@ class SimulatedBiopsy:
     mask: NDArray[np.uint8]
 
 
+@check_arguments
 def simulate_biopsy(
-    terms: Collection[str], *, shape: tuple[int, int] = (384, 512), rng: np.random.Generator
+    terms: Collection[str], *, shape: tuple[Side, Side] = (384, 512), rng: np.random.Generator
 ) -> SimulatedBiopsy:
     """Draw glass, keratin, epidermis and dermis that show ``terms``. A larger field is a sharper one."""
-    if unknown := set(terms) - set(BIOPSY_TERMS):
-        raise RefusedError(f"cannot simulate {sorted(unknown)}; the terms are {', '.join(BIOPSY_TERMS)}")
+    require(set(terms) <= set(_WORDS), "simulate_biopsy", "terms", f"be among {BIOPSY_TERMS}", terms)
     field = _Field(shape, rng)
     surface, granular, junction = _outlines(field, terms)
     _dermis(field, junction, terms)
@@ -57,18 +60,17 @@ def simulate_biopsy(
     return SimulatedBiopsy(field.photograph(), field.mask)
 
 
+@check_arguments
 def simulate_report(
     terms: Collection[str], *, language: Literal["en", "zh"] = "en", rng: np.random.Generator
 ) -> str:
     """Write a report that asserts ``terms``, denies a few others and, now and then, hedges on one."""
+    require(set(terms) <= set(_WORDS), "simulate_report", "terms", f"be among {BIOPSY_TERMS}", terms)
     chinese = language == "zh"
     words = {term: str(rng.choice(spellings[chinese])) for term, spellings in _WORDS.items()}
     seen = [words[term] for term in BIOPSY_TERMS if term in terms]
-    others = [
-        words[BIOPSY_TERMS[index]]
-        for index in rng.permutation(len(words))
-        if BIOPSY_TERMS[index] not in terms
-    ]
+    shuffled = [BIOPSY_TERMS[index] for index in rng.permutation(len(words))]
+    others = [words[term] for term in shuffled if term not in terms]
     hedged = [others.pop()] if others and rng.random() < 0.2 else []
     denied = others[: rng.integers(3)]
     statements: list[tuple[list[str], tuple[str, str], tuple[str, ...]]]
@@ -131,19 +133,16 @@ class _Field:
         """Scatter nuclei over a jittered lattice. ``halo`` is the eosin of the cytoplasm round each."""
         y, x = np.mgrid[0 : self.height : spacing * 0.87, 0 : self.width : spacing]
         x[::2] += spacing / 2
-        points = (
-            np.stack([y, x], -1).reshape(-1, 2) + self.rng.normal(0, jitter * spacing, (y.size, 2))
-        ) * self.scale
+        lattice = np.stack([y, x], -1).reshape(-1, 2)
+        points = (lattice + self.rng.normal(0, jitter * spacing, lattice.shape)) * self.scale
         points = points[((points >= 0) & (points < self.shape)).all(axis=1)]
         points = points[where[tuple(points.astype(int).T)]]
         fine = 2**_SUBPIXEL_BITS
         sizes = self.rng.uniform(0.75, 1.25, (len(points), 2)) * radii * self.scale * fine
         angles = angle + self.rng.uniform(-spread, spread, len(points))
         stains = stain * self.rng.uniform(0.7, 1.25, len(points))
-        for (row, column), (long, short), turn, amount in zip(
-            points * fine, sizes, angles, stains, strict=True
-        ):
-            centre = (int(column), int(row))
+        for point, (long, short), turn, amount in zip(points * fine, sizes, angles, stains, strict=True):
+            centre = int(point[1]), int(point[0])
             if halo:
                 rim = (int(1.6 * long), int(1.6 * short))
                 cv2.ellipse(self.eosin, centre, rim, turn, 0, 360, halo, -1, shift=_SUBPIXEL_BITS)
@@ -172,9 +171,8 @@ class _Field:
 def _outlines(field: _Field, terms: Collection[str]) -> tuple[Map, Map, Map]:
     """The depth, along the width, of the surface, of the living epidermis and of the dermis."""
     rng = field.rng
-    granular = (
-        rng.uniform(92, 112) + 5 * field.wave(170) + rng.uniform(-0.05, 0.05) * (field.x - field.width / 2)
-    )
+    granular = rng.uniform(92, 112) + 5 * field.wave(170)
+    granular += rng.uniform(-0.05, 0.05) * (field.x - field.width / 2)
     folds = np.zeros_like(granular)
     if "papillomatosis" in terms:
         folds = rng.uniform(22, 30) * np.sin(field.x / rng.uniform(11, 15) + 0.6 * field.wave(120))
@@ -185,9 +183,8 @@ def _outlines(field: _Field, terms: Collection[str]) -> tuple[Map, Map, Map]:
         living = rng.uniform(27, 35) + ridges * (13 + 3 * field.wave(60))
     keratin = rng.uniform(44, 60) if "hyperkeratosis" in terms else rng.uniform(9, 13)
     keratin += 14 * ("parakeratosis" in terms and "hyperkeratosis" not in terms)
-    surface = (
-        granular + 0.75 * folds - keratin * (1 + 0.07 * field.wave(30)) - 6 * ("papillomatosis" in terms)
-    )
+    surface = granular + 0.75 * folds - keratin * (1 + 0.07 * field.wave(30))
+    surface -= 6 * ("papillomatosis" in terms)
     return surface, granular + folds, granular + 0.8 * folds + living
 
 
@@ -206,9 +203,8 @@ def _dermis(field: _Field, junction: Map, terms: Collection[str]) -> None:
     nests = "nevus cell nests" in terms
     if "lymphocytic infiltration" in terms:
         middle = junction.mean() + (115 if nests else rng.uniform(50, 75))
-        band = field.oval(
-            middle, field.width * rng.uniform(0.35, 0.65), 48, field.width * rng.uniform(0.3, 0.5)
-        )
+        x, reach = field.width * rng.uniform(0.35, 0.65), field.width * rng.uniform(0.3, 0.5)
+        band = field.oval(middle, x, 48, reach)
         band += 0.1 * field.noise(22, 22)
         core = dermis & (band < 1)
         field.fill(core, 0.14, 0.75 * field.eosin, "lymphocytic infiltration")
@@ -235,9 +231,8 @@ def _epidermis(field: _Field, granular: Map, junction: Map, terms: Collection[st
     if "papillomatosis" in terms:
         field.mark(living & (field.y < granular.mean() + 15), "papillomatosis")
     basal = living & (field.y > junction - 8)
-    field.cells(
-        living & ~basal & (field.y > granular + 6), 8, (2.1, 1.7), 0.85, spread=50, halo=0.38, jitter=0.17
-    )
+    spinous = living & ~basal & (field.y > granular + 6)
+    field.cells(spinous, 8, (2.1, 1.7), 0.85, spread=50, halo=0.38, jitter=0.17)
     field.cells(living & (field.y < granular + 5), 4.5, (2.6, 0.7), 1.05, spread=15)
     field.cells(basal & (field.y < junction - 1.5), 4.2, (2.2, 1.2), 1.2, angle=90, spread=20, jitter=0.15)
     if "basal hyperpigmentation" in terms:

@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import PositiveInt
+
+from pathdist.settings import check_arguments
 
 # Each organ: Hounsfield units, then (right, anterior, superior) centre and half-axes in mm, and its lean.
 _ORGANS = {
@@ -27,7 +30,10 @@ class SimulatedCT:
     labels: NDArray[np.uint8]
 
 
-def simulate_ct(shape: tuple[int, int, int] = (76, 58, 54), *, rng: np.random.Generator) -> SimulatedCT:
+@check_arguments
+def simulate_ct(
+    shape: tuple[PositiveInt, PositiveInt, PositiveInt] = (76, 58, 54), *, rng: np.random.Generator
+) -> SimulatedCT:
     """Draw a torso with ``CT_ORGANS``, among lungs, spine, aorta and loops of bowel that are not labelled.
 
     The field of view is fixed, so ``shape`` sets the spacing. Build, position and organs vary.

@@ -1,23 +1,29 @@
 """Mammograms with known calcifications."""
 
+from typing import Annotated
+
 import cv2
 import numpy as np
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from pathdist.mammo.marks import Floats, Marks, mm_to_pixels, pixels_to_mm
 from pathdist.mammo.specks import add_specks, scatter_clusters
 from pathdist.mammo.tissue import Image, Mammogram
+from pathdist.settings import RandomState, check_arguments
 
 _NOISE = 14.0
 _WHITE = 4095
+Side = Annotated[float, Field(ge=2)]
 
 
+@check_arguments
 def simulate_mammogram(
-    clusters: int = 1,
+    clusters: NonNegativeInt = 1,
     *,
-    size_mm: tuple[float, float] = (70.0, 100.0),
-    spacing_mm: float = 0.1,
-    contrast: float = 1.0,
-    rng: np.random.Generator | int | None = None,
+    size_mm: tuple[Side, Side] = (70.0, 100.0),
+    spacing_mm: Annotated[float, Field(gt=0, le=1)] = 0.1,
+    contrast: NonNegativeFloat = 1.0,
+    rng: RandomState = None,
 ) -> tuple[Mammogram, Marks]:
     """Return a 12-bit mammogram of (width, height) ``size_mm``, and a mark on every calcification.
 
@@ -65,9 +71,8 @@ def _texture(size_mm: Floats, size: tuple[int, int], rng: np.random.Generator) -
     """Return noise of unit variance with a power-law spectrum, as parenchyma has."""
     columns, rows = np.ceil(size_mm / 0.4).astype(int)
     frequency = np.hypot(np.fft.fftfreq(rows)[:, None], np.fft.rfftfreq(columns))
-    field = np.fft.irfft2(
-        np.fft.rfft2(rng.normal(size=(rows, columns))) / (frequency + 0.005) ** 1.7, (rows, columns)
-    )
+    spectrum = np.fft.rfft2(rng.normal(size=(rows, columns))) / (frequency + 0.005) ** 1.7
+    field = np.fft.irfft2(spectrum, (rows, columns))
     field = ((field - field.mean()) / field.std()).astype(np.float32)
     return np.asarray(cv2.resize(field, size, interpolation=cv2.INTER_CUBIC), np.float32)
 
@@ -79,9 +84,8 @@ def _strands(size_mm: Floats, size: tuple[int, int], spacing_mm: float, rng: np.
         layer = np.zeros(size[::-1], np.uint8)
         for _ in range(int(size_mm.prod() / 250)):
             heading = rng.uniform(0, 2 * np.pi) + np.cumsum(rng.normal(0, 0.12, 30))
-            path = rng.random(2) * size_mm + np.cumsum(
-                np.column_stack([np.cos(heading), np.sin(heading)]), axis=0
-            )
+            steps = np.column_stack([np.cos(heading), np.sin(heading)])
+            path = rng.random(2) * size_mm + np.cumsum(steps, axis=0)
             points = np.rint(mm_to_pixels(path, spacing_mm) * 16).astype(np.int32)
             cv2.polylines(layer, [points], False, (int(rng.integers(80, 255)),), 1, cv2.LINE_AA, shift=4)
         sigma = width_mm / spacing_mm

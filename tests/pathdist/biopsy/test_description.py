@@ -104,7 +104,7 @@ def test_sift_and_patches_describe_their_own_region():
 
 
 def test_a_label_map_of_floats_is_refused():
-    with pytest.raises(RefusedError, match="label map"):
+    with pytest.raises(RefusedError, match="label_map must"):
         region_features(skin(), np.zeros((3, 3)))
 
 

@@ -39,6 +39,7 @@ def gaussian_model(sparsity):
     return X, model
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks([ARVM(max_iter=4), RVM(max_iter=10), IncrementalSVM()])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

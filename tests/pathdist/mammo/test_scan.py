@@ -14,7 +14,7 @@ from pathdist.mammo.filtering import corrected_centres, high_pass_kernel, high_p
 from pathdist.mammo.marks import near_pairs
 from pathdist.mammo.scan import scan_rows, score_map
 from pathdist.mammo.settings import PRESETS
-from pathdist.mammo.tissue import find_tissue, peaks
+from pathdist.mammo.tissue import Tissue, find_tissue, peaks
 from pathdist.simulate import simulate_mammogram
 
 PAPER = PRESETS["paper"].on_grid([0.1])
@@ -58,8 +58,8 @@ def test_haloed_rows_give_the_peaks_of_the_whole_image():
     scores = window_by_window(np.pad(image, 7, "reflect"), mixed())
     y, x = np.nonzero(scores == ndimage.maximum_filter(scores, 5))
     neighbours = ndimage.maximum_filter(scores, footprint=np.arange(9).reshape(3, 3) != 4, mode="mirror")
-    breast = np.ones(image.shape, bool)
-    parts = [scan_rows(image, breast, range(top, top + 13), mixed(), None, 2) for top in range(0, 90, 13)]
+    tissue = Tissue(image, np.ones(image.shape, bool), np.full(2, 0.1), np.zeros(2))
+    parts = [scan_rows(tissue, range(top, top + 13), mixed(), None, 2) for top in range(0, 90, 13)]
     np.testing.assert_array_equal(np.vstack([xy for xy, _ in parts]), np.column_stack([x, y]))
     np.testing.assert_allclose(np.concatenate([s for _, s in parts]), neighbours[y, x], atol=1e-5)
 

@@ -189,14 +189,14 @@ def test_scikit_learn_can_cross_validate_a_learner():
 @pytest.mark.parametrize(
     ("learner", "arguments", "message"),
     [
-        (SMALL, ([BAGS[0], np.empty((0, 6))], Y[:2]), "bag 1 must be"),
-        (SMALL, ([BAGS[0], BAGS[1][:, :2]], Y[:2]), "bag 1 has 2 features"),
-        (SMALL, ([BAGS[0], BAGS[1] * np.nan], Y[:2]), "NaN"),
-        (SMALL, (BAGS, Y[:5]), "Y must be"),
-        (SMALL, (BAGS, 2 * Y - 1), "only 0, 1"),
+        (SMALL, ([BAGS[0], np.empty((0, 6))], Y[:2]), "bag 1 must not be empty"),
+        (SMALL, ([BAGS[0], BAGS[1][:, :2]], Y[:2]), "bag 1 must have shape .*features=6"),
+        (SMALL, ([BAGS[0], BAGS[1] * np.nan], Y[:2]), "finite numbers, got nan"),
+        (SMALL, (BAGS, Y[:5]), "Y must have shape"),
+        (SMALL, (BAGS, 2 * Y - 1), "Y must hold 0 or 1"),
         (SMALL, (BAGS, Y, np.zeros(160)), "2 patients"),
         (SMIMLGP(learners=0), (BAGS, Y), "learners"),
-        (SMIMLGP(views=["near"]), (BAGS, Y), "unknown view"),
+        (SMIMLGP(views=["near"]), (BAGS, Y), "views must be 'local', .*got 'near'"),
         (SMIMLGP(blocks=(2, 2)), (BAGS, Y), "add up"),
     ],
 )

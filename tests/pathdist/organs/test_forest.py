@@ -138,7 +138,7 @@ def test_identical_targets_give_one_leaf():
     ("options", "distance", "message"),
     [
         ({"depth": 0}, "absolute", "depth"),
-        ({}, "cosine", "one of absolute"),
+        ({}, "cosine", "one of .*absolute"),
         ({}, lambda a, b: a - b, "symmetric"),
         ({}, lambda a, b: np.nan, "finite"),
     ],

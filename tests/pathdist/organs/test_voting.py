@@ -55,7 +55,7 @@ def test_matches_agree_with_scikit_image(segmenter, abdomens):
     neighbours, starts = rng.integers(len(patches.images), size=(10, 4), dtype=np.int32), shifts(plan)
     flat = np.ravel_multi_index(tuple(starts.T), (9, 9, 9))
     scores, chosen = best_matches(
-        image, points, plan.radius, neighbours, patches.images, patches.moments, flat
+        image, points, plan.radius, neighbours, (patches.images, patches.moments), flat
     )
     for query, rank in np.ndindex(10, 4):
         template = image[0, *(slice(at - 3, at + 4) for at in points[query])]
@@ -65,7 +65,7 @@ def test_matches_agree_with_scikit_image(segmenter, abdomens):
 
     flat_image = np.full_like(image, 90)
     scores, _ = best_matches(
-        flat_image, points, plan.radius, neighbours, patches.images, patches.moments, flat
+        flat_image, points, plan.radius, neighbours, (patches.images, patches.moments), flat
     )
     np.testing.assert_allclose(scores, 0, atol=0.5)
 
