@@ -26,6 +26,7 @@ _WORDING = {
     "greater than or equal to": "at least",
     "less than or equal to": "at most",
     r".* not allowed as a Sequence.*|be an instance of Sequence": "be a list",
+    "Field required": "have more items",
     "Extra inputs are not permitted": "be left out, as there is no such setting",
 }
 _KINDS = {"biuf": "numbers", "biu": "integers", "iu": "integers", "b": "booleans"}

@@ -1,4 +1,4 @@
-"""Regions, region features and report terms of H&E images."""
+"""Regions and region features of H&E images: the bags that `pathdist.miml` learns from."""
 
 from pathdist._lazy import attach
 

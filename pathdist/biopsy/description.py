@@ -22,23 +22,74 @@ NO_TISSUE = "no tissue: the image shows only glass or a blank frame"
 
 @dataclass(frozen=True)
 class Description:
-    """All that is kept of an image."""
+    """All that is kept of an image. `describe` makes it.
+
+    Attributes
+    ----------
+    preview : (rows, columns, 3)
+        The image at a size to show: by default at most 200,000 pixels.
+    thumbnail : (rows, columns, 3)
+        The image at the size at which it was cut.
+    label_map : (rows, columns)
+        The region of each thumbnail pixel, from 0.
+    features : (regions, features)
+        What was measured in each region.
+    tissue : (regions,)
+        The share of each region that is tissue.
+
+    Examples
+    --------
+    >>> from pathdist.simulate import simulate_biopsy
+    >>> rgb = simulate_biopsy([], rng=np.random.default_rng(0)).rgb
+    >>> found = describe(rgb, RegionSettings(method="grid"), FeatureSettings(kind="paper"))
+    >>> found.label_map.shape, found.features.shape, found.tissue.shape
+    ((150, 200), (16, 9), (16,))
+    """
 
     preview: Image
-    """The image at a size to show."""
     thumbnail: Image
-    """(rows, columns, 3): the image at the size at which it was cut."""
     label_map: NDArray[np.uint8]
-    """(rows, columns): the region of each thumbnail pixel."""
     features: NDArray[np.float32]
-    """(regions, features)"""
     tissue: NDArray[np.float32]
-    """(regions,): the share of each region that is tissue."""
 
 
 @check_arguments
 def describe(rgb: Picture, regions: RegionSettings, features: FeatureSettings) -> Description:
-    """Cut a (rows, columns, 3) image into regions and measure them. Bare glass raises `SkippedCase`."""
+    """Cut an image into regions and measure them.
+
+    Parameters
+    ----------
+    rgb : (rows, columns, 3)
+        An 8-bit image. One of (rows, columns) is taken as grey.
+    regions
+        How to cut it.
+    features
+        What to measure in each region.
+
+    Returns
+    -------
+    Description
+        The regions, their features and their shares of tissue.
+
+    Raises
+    ------
+    SkippedCase
+        If the image shows no tissue.
+
+    References
+    ----------
+    Zhang, Zhong and Huang, "A machine learning method for histopathological image automatic annotation",
+    Journal of Computer Research and Development 52(9), 2015.
+
+    Examples
+    --------
+    >>> from pathdist.simulate import simulate_biopsy
+    >>> rgb = simulate_biopsy(["horn cyst"], rng=np.random.default_rng(0)).rgb
+    >>> found = describe(rgb, RegionSettings(), FeatureSettings())
+    >>> bag = found.features[in_bag(found.tissue)]
+    >>> bag.shape[1]
+    471
+    """
     rgb = as_rgb(rgb)
     small = preview(rgb, regions.thumbnail_pixels)
     thumbnail = shrink_to_area(small, regions.thumbnail_pixels)
@@ -64,9 +115,32 @@ def describe(rgb: Picture, regions: RegionSettings, features: FeatureSettings) -
 def region_features(
     rgb: Picture, label_map: LabelMap, settings: FeatureSettings | None = None
 ) -> NDArray[np.float32]:
-    """Return (regions, features), one row for each label in rising order.
+    """Measure regions that are already drawn.
 
-    The label map covers the whole image, at any resolution. By default the first 9 features are the paper's.
+    Parameters
+    ----------
+    rgb : (rows, columns, 3)
+        An 8-bit image.
+    label_map : (down, across)
+        Integer labels of at most 256 regions. It covers the whole image, at any resolution.
+    settings
+        What to measure. By default the paper's 9 features, then 462 of stain and texture.
+
+    Returns
+    -------
+    (regions, features)
+        One row for each label, in rising order.
+
+    References
+    ----------
+    Zhang, Zhong and Huang, "A machine learning method for histopathological image automatic annotation",
+    Journal of Computer Research and Development 52(9), 2015.
+
+    Examples
+    --------
+    >>> rgb = np.random.default_rng(0).integers(256, size=(64, 96, 3), dtype=np.uint8)
+    >>> region_features(rgb, [[0, 1, 2]], FeatureSettings(kind="paper")).shape
+    (3, 9)
     """
     rgb, label_map = as_rgb(rgb), _numbered(np.asarray(label_map))
     thumbnail = shrink_to_area(preview(rgb), RegionSettings().thumbnail_pixels)

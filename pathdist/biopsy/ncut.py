@@ -46,8 +46,27 @@ class Graph(NamedTuple):
 
 @check_arguments
 def normalized_cut(rgb: Picture, settings: RegionSettings | None = None) -> NDArray[np.uint8]:
-    """Cut a (rows, columns, 3) image into connected regions, and return its (rows, columns) label map.
+    """Cut an image into connected regions, by the recursive normalized cut.
 
+    Parameters
+    ----------
+    rgb : (rows, columns, 3)
+        An 8-bit image. One of (rows, columns) is taken as grey.
+    settings
+        The limits on the regions' number and size. Its ``method`` is ignored.
+
+    Returns
+    -------
+    (rows, columns)
+        The region of each pixel, from 0.
+
+    References
+    ----------
+    Shi and Malik, "Normalized cuts and image segmentation", IEEE Transactions on Pattern Analysis and
+    Machine Intelligence 22(8), 2000.
+
+    Examples
+    --------
     >>> rgb = np.full((60, 80, 3), 240, np.uint8)
     >>> rgb[:, 30:] = (150, 60, 140)
     >>> normalized_cut(rgb, RegionSettings(max_regions=2))[30, [20, 40]].tolist()

@@ -19,7 +19,33 @@ PATCH_VALUES = PATCH_SIDE**2 + 2
 
 
 class RegionSettings(Settings):
-    """How an image is cut into regions."""
+    """How an image is cut into regions.
+
+    Parameters
+    ----------
+    method
+        The recursive normalized cut, equal rectangles, or clusters of colour and texture.
+    thumbnail_pixels
+        Area to which a larger image is shrunk before it is cut: 200 x 150 for a 4:3 field.
+    min_pixels
+        Least area of a region, in thumbnail pixels.
+    max_regions
+        Most regions in an image.
+    size_rule
+        Find the best cut that leaves both sides large enough, or drop a best cut that does not.
+    contrast
+        Squared colour step, as a share of the image's mean one, at which an edge's weight falls to 1/e.
+    grid_cells
+        Rows, and columns, of the grid.
+    clusters
+        Regions that k-means makes.
+
+    Examples
+    --------
+    >>> RegionSettings(max_regions=0)
+    Traceback (most recent call last):
+    pathdist.errors.RefusedError: RegionSettings: max_regions must be at least 1, got 0
+    """
 
     method: Literal["ncut", "grid", "kmeans"] = "ncut"
     """The recursive normalized cut, equal rectangles, or clusters of colour and texture."""
@@ -40,7 +66,20 @@ class RegionSettings(Settings):
 
 
 class FeatureSettings(Settings):
-    """What is measured in each region."""
+    """What is measured in each region.
+
+    Parameters
+    ----------
+    kind
+        Stain and texture beside the paper's 9 features, those alone, SIFT, or raw patches for bof-svm.
+    wavelet
+        Wavelet of the paper's three texture features: any discrete one that PyWavelets names.
+
+    Examples
+    --------
+    >>> FeatureSettings(kind="paper").wavelet
+    'haar'
+    """
 
     kind: Literal["stain", "paper", "sift", "patches"] = "stain"
     """Stain and texture beside the paper's 9 features, those alone, SIFT, or raw patches for bof-svm."""
@@ -100,7 +139,34 @@ class EvaluationSettings(Settings):
 
 
 class BiopsySettings(Settings):
-    """Everything that decides a biopsy model."""
+    """Everything that decides a biopsy model. The page of settings lists the members of each group.
+
+    Parameters
+    ----------
+    method
+        The learner.
+    single_label_terms
+        Terms that Citation-KNN learns one by one, whatever the method.
+    min_patients
+        A term is learnt only if at least this many patients have it, and as many do not.
+    regions
+        How an image is cut into regions.
+    features
+        What is measured in each region.
+    encoders
+        Pretrained networks, whose feature maps are pooled over each region.
+    slides
+        How whole slides are cut into fields.
+    ensemble
+        The parameters of `SMIMLGP`.
+    evaluation
+        How ``evaluate`` splits the patients.
+
+    Examples
+    --------
+    >>> BiopsySettings().changed({"regions.max_regions": 8}).regions.max_regions
+    8
+    """
 
     method: Literal["s-mimlgp", "gp-miml", "citation-knn", "mimlsvm", "bof-svm"] = "s-mimlgp"
     """The learner."""

@@ -17,10 +17,27 @@ MIN_TISSUE_SHARE = 0.1
 
 
 def tissue_mask(thumbnail: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    """Return (rows, columns): where a thumbnail is stained, or darker than what lies around it.
+    """Find where a thumbnail is stained, or darker than what lies around it.
 
     Haematoxylin and eosin both absorb green more than red and blue; a warm or cold lamp and a shadow do
     not. Lighting changes slowly, so it is never much darker than its surroundings.
+
+    Parameters
+    ----------
+    thumbnail : (rows, columns, 3)
+        An 8-bit RGB image, a few hundred pixels wide.
+
+    Returns
+    -------
+    (rows, columns)
+        True on tissue.
+
+    Examples
+    --------
+    >>> thumbnail = np.full((60, 80, 3), 240, np.uint8)
+    >>> thumbnail[:, 40:] = (200, 110, 180)
+    >>> tissue_mask(thumbnail)[30, [10, 70]].tolist()
+    [False, True]
     """
     thumbnail = as_rgb(thumbnail)
     red, green, blue = cv2.split(cv2.GaussianBlur(thumbnail.astype(np.float32) + 1, (0, 0), NOISE_SIGMA))
@@ -41,5 +58,21 @@ def _frame(thumbnail: NDArray[np.uint8]) -> NDArray[np.bool_]:
 
 
 def in_bag(tissue: ArrayLike) -> NDArray[np.bool_]:
-    """Say which regions, given their shares of tissue, form the image's bag. The others get no term."""
+    """Say which regions form an image's bag. The others are glass, and get no term.
+
+    Parameters
+    ----------
+    tissue : (regions,)
+        The share of each region that is tissue, from 0 to 1.
+
+    Returns
+    -------
+    (regions,)
+        True where at least a tenth is tissue.
+
+    Examples
+    --------
+    >>> in_bag([0.02, 0.5]).tolist()
+    [False, True]
+    """
     return Array("...", low=0, high=1).checked("in_bag", "tissue", tissue, {}) >= MIN_TISSUE_SHARE

@@ -20,11 +20,34 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
     expansion_: KernelExpansion
 
     def decision_function(self, X: ArrayLike) -> Floats:
-        """Return (rows,) scores, above zero for the second of ``classes_``."""
+        """Score rows.
+
+        Parameters
+        ----------
+        X : (rows, features)
+            Finite numbers.
+
+        Returns
+        -------
+        (rows,)
+            Above zero for the second of ``classes_``. For the RVM and the ARVM, its log odds.
+        """
         check_is_fitted(self)
         return self.expansion_(validate_data(self, X, reset=False))
 
     def predict(self, X: ArrayLike) -> NDArray:
+        """Classify rows.
+
+        Parameters
+        ----------
+        X : (rows, features)
+            Finite numbers.
+
+        Returns
+        -------
+        (rows,)
+            One of ``classes_`` for each.
+        """
         chosen = (self.decision_function(X) > 0).astype(np.intp)
         return self.classes_[chosen]
 
@@ -54,6 +77,17 @@ class BayesianClassifier(KernelClassifier):
     """A kernel classifier whose decision function is a log odds."""
 
     def predict_proba(self, X: ArrayLike) -> Floats:
-        """Return (rows, 2) probabilities of ``classes_``."""
+        """Estimate the probability of each class.
+
+        Parameters
+        ----------
+        X : (rows, features)
+            Finite numbers.
+
+        Returns
+        -------
+        (rows, 2)
+            In the order of ``classes_``.
+        """
         logits = self.decision_function(X)
         return expit(np.column_stack([-logits, logits]))

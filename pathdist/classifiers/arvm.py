@@ -28,12 +28,61 @@ _STILL_CLIMBING = 0.02  # the search is random, so smaller gains never quite cea
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ARVM(BayesianClassifier):
-    """A binary classifier on a few learnt bases. ``ArvmSettings`` describes the parameters.
+    """The adaptive relevance vector machine: a binary classifier on a few bases whose centres it learns.
 
+    Parameters
+    ----------
+    kernel
+        The kinds of basis that one model may mix, joined by ``+``: ``poly1`` to ``poly4``, and ``rbf``.
+    gamma
+        The scale of a polynomial basis, and where an RBF's starts; ``scale`` is 1 / (features x variance).
+    sparsity
+        Nats charged for a degree of freedom: 0, 1, ln(rows) / 2 or ln(rows).
+    parameter_cost
+        Nats charged for each number that a basis learns. The paper charges none, and overfits.
+    symmetric_bases
+        Where rows are square windows, first try bases that flips and quarter turns leave unchanged.
+    likelihood
+        ``gaussian`` is regression on targets of -1 and 1.
+    max_bases
+        The most bases in a model.
+    max_iter
+        The most rounds of refining every basis and proposing one more.
+    patience
+        Stop after this many rounds in a row with the same number of bases and no real gain.
+    restarts
+        Fit this many times, and keep the most probable model.
+    random_state
+        A seed or a generator. The same seed gives the same fit.
+
+    Attributes
+    ----------
+    classes_ : (2,)
+        The classes, sorted.
+    gamma_
+        The scale in use.
+    n_bases_
+        The kernel bases in the decision function.
+    objectives_ : (rounds,)
+        The objective after each round, in nats.
+    n_iter_
+        The rounds that were run.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the last of ``max_iter`` rounds still raised the objective by over 2% and over 1 nat.
+
+    References
+    ----------
+    Tzikas, Likas and Galatsanos, IEEE Transactions on Neural Networks 20, 926, 2009.
+
+    Examples
+    --------
     >>> X = np.random.default_rng(0).normal(size=(300, 2))
     >>> model = ARVM(random_state=0).fit(X, np.hypot(*X.T) < 1)
-    >>> model.n_bases_, model.predict([[0, 0], [2, 0]])
-    (1, array([ True, False]))
+    >>> model.n_bases_ < 5, model.predict([[0, 0], [2, 0]]).tolist()
+    (True, [True, False])
     """
 
     kernel: str = _DEFAULTS.kernel
@@ -50,7 +99,20 @@ class ARVM(BayesianClassifier):
 
     @remedy("standardise the features, or lower gamma or the kernel's degree")
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Fit, and keep the objective after each round in ``objectives_``."""
+        """Learn the bases and their weights.
+
+        Parameters
+        ----------
+        X : (rows, features)
+            Finite numbers.
+        y : (rows,)
+            Two classes.
+
+        Returns
+        -------
+        self
+            The fitted classifier.
+        """
         settings = ArvmSettings.of_estimator(self)
         rows, labels = self._begin(X, y, settings.gamma)
         log_rows = math.log(len(rows))

@@ -21,12 +21,48 @@ _TRIES = 3
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class RVM(BayesianClassifier):
-    """A binary classifier on a few of the training rows. ``RvmSettings`` describes the parameters.
+    """The relevance vector machine: a binary classifier on a few of the training rows.
 
+    Parameters
+    ----------
+    kernel
+        The kernel: a polynomial of degree 1 to 4, or a Gaussian.
+    gamma
+        The kernel's scale; ``scale`` is 1 / (features x variance).
+    candidates
+        How many training rows, drawn at random, may become relevance vectors.
+    max_iter
+        The most rounds of adding one vector and re-estimating the rest.
+    random_state
+        A seed or a generator. The same seed gives the same fit.
+
+    Attributes
+    ----------
+    classes_ : (2,)
+        The classes, sorted.
+    gamma_
+        The scale in use.
+    n_bases_
+        The kernel bases in the decision function.
+    objective_
+        The log evidence, in nats.
+    n_iter_
+        The rounds that were run.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the evidence is still rising after ``max_iter`` rounds.
+
+    References
+    ----------
+    Tipping and Faul, Ninth International Workshop on Artificial Intelligence and Statistics, 2003.
+
+    Examples
+    --------
     >>> X = np.random.default_rng(0).normal(size=(300, 2))
-    >>> model = RVM(random_state=0).fit(X, np.hypot(*X.T) < 1)
-    >>> model.predict([[0, 0], [2, 0]])
-    array([ True, False])
+    >>> RVM(random_state=0).fit(X, np.hypot(*X.T) < 1).predict([[0, 0], [2, 0]]).tolist()
+    [True, False]
     """
 
     kernel: str = _DEFAULTS.kernel
@@ -37,6 +73,20 @@ class RVM(BayesianClassifier):
 
     @remedy("standardise the features, or lower gamma or the kernel's degree")
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Choose the relevance vectors and learn their weights.
+
+        Parameters
+        ----------
+        X : (rows, features)
+            Finite numbers.
+        y : (rows,)
+            Two classes.
+
+        Returns
+        -------
+        self
+            The fitted classifier.
+        """
         settings = RvmSettings.of_estimator(self)
         rows, labels = self._begin(X, y, settings.gamma)
         degree = degree_of(settings.kernel)

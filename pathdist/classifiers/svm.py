@@ -10,7 +10,7 @@ from pathdist.classifiers._estimator import KernelClassifier
 from pathdist.classifiers._smo import minimise, subtract_rows
 from pathdist.classifiers.expansion import Floats, KernelExpansion, degree_of, from_products, squared_norms
 from pathdist.classifiers.settings import SvmSettings
-from pathdist.errors import warn_unconverged
+from pathdist.errors import RunFailedError, warn_unconverged
 from pathdist.settings import Array, require
 
 _DEFAULTS = SvmSettings()
@@ -22,15 +22,51 @@ _NEAR_MARGIN = 0.05
 
 
 class IncrementalSVM(KernelClassifier):
-    """A binary SVM with ``partial_fit`` and ``forget``. ``SvmSettings`` describes the parameters.
+    """A binary support vector machine that takes new rows, and gives up old ones, without starting again.
 
     New rows enter the last solution with no weight, which is feasible, and the solver carries on from
     there. With ``exact`` the result is that of a full retrain at the same ``gamma_``.
 
+    Parameters
+    ----------
+    kernel
+        The kernel: a polynomial of degree 1 to 4, or a Gaussian.
+    gamma
+        The kernel's scale; ``scale`` is 1 / (features x variance) of the first rows, and then stays.
+    C
+        The penalty on rows inside the margin.
+    exact
+        Keep every row, so that an update equals a full retrain; else only support vectors, as in the paper.
+    tol
+        The largest violation of the KKT conditions that is left.
+
+    Attributes
+    ----------
+    classes_ : (2,)
+        The classes, sorted.
+    gamma_
+        The scale in use.
+    n_bases_
+        The kernel bases in the decision function.
+    intercept_
+        The constant of the decision function.
+    rows_ : (rows, features)
+        The training rows that it keeps.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the solver cannot reach ``tol``.
+
+    Examples
+    --------
     >>> X = np.random.default_rng(0).normal(size=(300, 2))
     >>> y = np.hypot(*X.T) < 1
-    >>> IncrementalSVM().fit(X[:200], y[:200]).partial_fit(X[200:], y[200:]).predict([[0, 0], [2, 0]])
-    array([ True, False])
+    >>> model = IncrementalSVM().fit(X[:200], y[:200]).partial_fit(X[200:], y[200:], groups=7)
+    >>> model.predict([[0, 0], [2, 0]]).tolist()
+    [True, False]
+    >>> model.forget([7]).rows_.shape
+    (200, 2)
     """
 
     signed_: Floats
@@ -52,13 +88,45 @@ class IncrementalSVM(KernelClassifier):
         self.tol = tol
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Start afresh. ``groups`` is (rows,) integers by which rows can later be forgotten."""
+        """Start afresh.
+
+        Parameters
+        ----------
+        X : (rows, features)
+            Finite numbers.
+        y : (rows,)
+            Two classes.
+        groups : (rows,)
+            Integers by which rows can later be forgotten, or one for them all.
+
+        Returns
+        -------
+        self
+            The fitted classifier.
+        """
         return self._start(X, y, None, groups)
 
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, classes: Any = None, groups: ArrayLike | None = None
     ) -> Self:
-        """Add rows. ``classes`` is needed only if the first rows do not hold both."""
+        """Add rows.
+
+        Parameters
+        ----------
+        X : (rows, features)
+            Finite numbers.
+        y : (rows,)
+            Their classes.
+        classes : (2,)
+            Needed only if the first rows do not hold both.
+        groups : (rows,)
+            As in `fit`.
+
+        Returns
+        -------
+        self
+            The updated classifier.
+        """
         if not hasattr(self, "rows_"):
             return self._start(X, y, classes, groups)
         SvmSettings.of_estimator(self)
@@ -67,7 +135,18 @@ class IncrementalSVM(KernelClassifier):
         return self._add(rows, labels, groups, only_violators=not self.exact)
 
     def forget(self, groups: ArrayLike) -> Self:
-        """Take out the rows of these groups."""
+        """Take rows out, and solve again without them.
+
+        Parameters
+        ----------
+        groups
+            The integers under which those rows were added.
+
+        Returns
+        -------
+        self
+            The updated classifier.
+        """
         check_is_fitted(self)
         gone = np.isin(self.groups_, Array("...", "biu").checked("IncrementalSVM", "groups", groups, {}))
         signed = np.where(gone, 0, self.signed_)
@@ -144,6 +223,8 @@ class IncrementalSVM(KernelClassifier):
             signed[working] = solved
             free = (solved > low[working]) & (solved < high[working])
             self.intercept_ = float(local[free].mean()) if free.any() else self.intercept_
+        if not np.isfinite(slack).all():
+            raise RunFailedError("the kernel overflowed; standardise the features, or lower gamma")
         free = (signed > low) & (signed < high)
         bounds = [bound for bound in (top, bottom) if np.isfinite(bound)]
         self.intercept_ = float(slack[free].mean() if free.any() else np.mean(bounds or 0))

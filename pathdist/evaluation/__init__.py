@@ -1,4 +1,7 @@
-"""Patient-wise splits, the bootstrap and metrics."""
+"""Patient-wise splits, the bootstrap and metrics.
+
+`TERM_METRICS` and `MASK_METRICS` name the last axis of what `score_terms` and `score_mask` return.
+"""
 
 from pathdist._lazy import attach
 

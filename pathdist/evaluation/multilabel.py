@@ -24,13 +24,27 @@ Weights = Annotated[ArrayLike | None, Array("weightings, rows", low=0)]
 
 @check_arguments
 def score_terms(truth: ByTerm, probability: ByTerm, weights: Weights = None) -> NDArray[np.float64]:
-    """Return (weightings, terms, `TERM_METRICS`), NaN where a score is undefined.
+    """Score predicted probabilities, term by term, under many weightings of the rows at once.
 
-    ``truth`` and ``probability`` are (rows, terms); a row counts for a term only where neither is NaN.
-    ``weights`` is (weightings, rows), such as bootstrap counts; by default each row counts once.
+    Parameters
+    ----------
+    truth : (rows, terms)
+        1, 0 or NaN. A row counts for a term only where neither this nor its probability is NaN.
+    probability : (rows, terms)
+        From 0 to 1, or NaN. Above a half, the term is predicted.
+    weights : (weightings, rows)
+        Such as `bootstrap_weights`. By default there is one weighting, in which each row counts once.
 
-    >>> score_terms([[0], [0], [1], [1]], [[0.1], [0.6], [0.4], [0.9]])[0, 0, :2].tolist()
-    [0.5, 0.75]
+    Returns
+    -------
+    (weightings, terms, 7)
+        The `TERM_METRICS`, NaN where undefined.
+
+    Examples
+    --------
+    >>> scores = score_terms([[0], [0], [1], [1]], [[0.1], [0.6], [0.4], [0.9]])
+    >>> float(scores[0, 0, TERM_METRICS.index("auc")])
+    0.75
     """
     truth, probability = np.asarray(truth, float), np.asarray(probability, float)
     between = truth[(truth > 0) & (truth < 1)]

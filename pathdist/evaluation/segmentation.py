@@ -16,13 +16,29 @@ Mask = Annotated[NDArray[np.bool_], Array("i, j, k", "b")]
 def score_mask(
     truth: Mask, found: Mask, axes: Annotated[ArrayLike, Array("3, 3")], tolerance: NonNegativeFloat
 ) -> NDArray[np.float64]:
-    """Return the ``MASK_METRICS`` of two (i, j, k) masks; ``axes`` (3, 3) has one voxel's edges as columns.
+    """Score one mask against another: overlap, surface distances and size.
 
     A surface is the voxel faces between inside and outside, each weighted by its area. The Hausdorff
-    distance is the larger of the two directed 95th percentiles, and surface Dice is the share of both
-    surfaces within ``tolerance`` of the other. The volume error is |found - true| / true. What is undefined
-    is NaN: everything if both are empty, and the Hausdorff distance if one is.
+    distance is the larger of the two directed 95th percentiles. The volume error is |found - true| / true.
 
+    Parameters
+    ----------
+    truth : (i, j, k)
+        Booleans. A 2D image has one axis of length 1.
+    found : (i, j, k)
+        Booleans on the same grid.
+    axes : (3, 3)
+        One voxel's edges as columns, in mm: the upper left of an affine.
+    tolerance
+        Surface Dice is the share of both surfaces within this many mm of the other.
+
+    Returns
+    -------
+    (4,)
+        The `MASK_METRICS`. All are NaN if both masks are empty, and the Hausdorff distance if one is.
+
+    Examples
+    --------
     >>> truth = np.zeros((8, 8, 8), bool)
     >>> truth[2:6, 2:6, 2:6] = True
     >>> score_mask(truth, np.roll(truth, 1, axis=0), np.diag([3.0, 1, 1]), tolerance=3)

@@ -21,10 +21,29 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 def patient_folds(
     patients: Patients, folds: Annotated[int, Field(ge=2)], *, rng: Generator, strata: Strata = None
 ) -> list[Split]:
-    """Return the (train, test) rows of each fold; there are fewer folds if there are fewer patients.
+    """Split rows for a cross-validation in which no patient is on both sides.
 
-    ``strata`` is (rows,) or (rows, findings), above zero where a row has a finding. The patients with
-    each finding are spread evenly over the folds, rarest finding first.
+    Parameters
+    ----------
+    patients : (rows,)
+        Each row's patient: names or numbers.
+    folds
+        At least 2. There are fewer if there are fewer patients.
+    rng
+        The source of the shuffle.
+    strata : (rows,) or (rows, findings)
+        Above zero where a row has a finding. The patients with each are spread evenly, rarest first.
+
+    Returns
+    -------
+    list of (train, test)
+        The row indices of each fold.
+
+    Examples
+    --------
+    >>> folds = patient_folds(["a", "a", "b", "c"], 3, rng=np.random.default_rng(0))
+    >>> sorted(test.tolist() for _, test in folds)
+    [[0, 1], [2], [3]]
     """
     patient_of_row, count = _number(patients)
     folds = min(folds, count)
@@ -49,7 +68,30 @@ def patient_folds(
 def patient_holdouts(
     patients: Patients, train_share: Share, splits: PositiveInt, *, rng: Generator
 ) -> list[Split]:
-    """Return the (train, test) rows of independent random splits."""
+    """Split rows by patient at random, several times over.
+
+    Parameters
+    ----------
+    patients : (rows,)
+        Each row's patient: names or numbers.
+    train_share
+        The share of the patients to train on, between 0 and 1. Each side gets at least one.
+    splits
+        How many independent splits.
+    rng
+        The source of the shuffles.
+
+    Returns
+    -------
+    list of (train, test)
+        The row indices of each split.
+
+    Examples
+    --------
+    >>> splits = patient_holdouts(range(10), 0.3, 2, rng=np.random.default_rng(0))
+    >>> [(len(train), len(test)) for train, test in splits]
+    [(3, 7), (3, 7)]
+    """
     patient_of_row, count = _number(patients)
     training = int(np.clip(round(train_share * count), 1, count - 1))
     return [_rows(rng.permutation(count)[patient_of_row] >= training) for _ in range(splits)]
@@ -57,7 +99,28 @@ def patient_holdouts(
 
 @check_arguments
 def bootstrap_weights(patients: Patients, replicates: NonNegativeInt, *, rng: Generator) -> NDArray[np.int32]:
-    """Return (replicates, rows): how often each row's patient was drawn, with replacement."""
+    """Draw patients with replacement.
+
+    Parameters
+    ----------
+    patients : (rows,)
+        Each row's patient: names or numbers.
+    replicates
+        How many draws of the whole cohort.
+    rng
+        The source of the draws.
+
+    Returns
+    -------
+    (replicates, rows)
+        How often each row's patient was drawn.
+
+    Examples
+    --------
+    >>> weights = bootstrap_weights(["a", "a", "b"], 100, rng=np.random.default_rng(0))
+    >>> weights.shape, bool((weights[:, 0] == weights[:, 1]).all())
+    ((100, 3), True)
+    """
     names, patient_of_row = np.unique(np.asarray(patients), return_inverse=True)
     require(len(names), "bootstrap_weights", "patients", "name at least 1 patient", "none")
     draws = rng.multinomial(len(names), np.full(len(names), 1 / len(names)), size=replicates)
@@ -66,7 +129,25 @@ def bootstrap_weights(patients: Patients, replicates: NonNegativeInt, *, rng: Ge
 
 @check_arguments
 def percentile_interval(replicates: Replicates, level: Share = 0.95) -> NDArray[np.float64]:
-    """Return (2, ...): the central interval over the first axis, ignoring undefined (NaN) replicates."""
+    """Find the central interval of bootstrap replicates.
+
+    Parameters
+    ----------
+    replicates : (replicates, ...)
+        Scores. Those that are NaN are left out.
+    level
+        The share that the interval covers, between 0 and 1.
+
+    Returns
+    -------
+    (2, ...)
+        The lower and the upper ends, NaN where no replicate is defined.
+
+    Examples
+    --------
+    >>> percentile_interval(np.arange(101), level=0.9).round().tolist()
+    [5.0, 95.0]
+    """
     values = np.asarray(replicates, np.float64)
     defined = ~np.isnan(values).all(axis=0)
     bounds = np.nanquantile(np.where(defined, values, 0), [(1 - level) / 2, (1 + level) / 2], axis=0)

@@ -16,24 +16,66 @@ TRUTH_LINK_MM = 4.0
 
 @dataclass(frozen=True)
 class Clusters:
-    """The clusters of one image, best first."""
+    """The clusters of one image, best first. `find_clusters` makes them.
+
+    Attributes
+    ----------
+    xy_mm : (clusters, 2)
+        The middle of each one's bounding box.
+    radius_mm : (clusters,)
+        Of a circle that holds every member, with a margin of 0.5 mm.
+    calcifications : (clusters,)
+        The spots in each.
+    scores : (clusters,)
+        The highest threshold at which some of its spots are still a cluster.
+    cluster_of_spot : (spots,)
+        Each spot's cluster, or -1 if it is in none.
+
+    Examples
+    --------
+    >>> spots = Spots.ranked([[10, 10], [12, 10], [11, 11], [40, 40]], [3, 2, 1, 5])
+    >>> clusters = find_clusters(spots, 0.0, 4.0)
+    >>> clusters.xy_mm.tolist(), clusters.scores.tolist()
+    ([[11.0, 10.5]], [1.0])
+    """
 
     xy_mm: Floats
-    """(clusters, 2): the middle of each one's bounding box."""
     radius_mm: Floats
-    """(clusters,): of a circle that holds every member with a margin."""
     calcifications: NDArray[np.intp]
     scores: Floats
-    """(clusters,): the highest threshold at which some part of it is still a cluster."""
     cluster_of_spot: NDArray[np.intp]
-    """(spots,): -1 for a spot that is in none."""
 
 
 @check_arguments
 def find_clusters(
     spots: Spots, threshold: Annotated[float, Field(ge=-np.inf, allow_inf_nan=True)], link_mm: PositiveFloat
 ) -> Clusters:
-    """Group the spots that score at least ``threshold``, linking those under ``link_mm`` apart."""
+    """Group spots into clusters of three or more, each linked to a near neighbour.
+
+    Parameters
+    ----------
+    spots
+        One image's spots.
+    threshold
+        Only spots that score at least this count.
+    link_mm
+        Spots nearer than this are linked.
+
+    Returns
+    -------
+    Clusters
+        Best first.
+
+    References
+    ----------
+    Kallergi, Carney and Gaviria, Medical Physics 26, 267, 1999.
+
+    Examples
+    --------
+    >>> spots = Spots.ranked([[10, 10], [12, 10], [11, 11], [40, 40]], [3, 2, 1, 5])
+    >>> find_clusters(spots, threshold=0.0, link_mm=4.0).cluster_of_spot.tolist()
+    [-1, 0, 0, 0]
+    """
     xy_mm = spots.xy_mm[spots.scores >= threshold]
     cluster_of_spot = np.full(len(spots.scores), -1, np.intp)
     cluster_of_spot[: len(xy_mm)], founders = _link(xy_mm, link_mm)

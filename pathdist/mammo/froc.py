@@ -22,24 +22,62 @@ _EVERY_SPOT = -1e30  # JSON has no infinity
 
 @dataclass(frozen=True)
 class Sweep(Checked):
-    """What one image, or one crop of it, adds to a FROC curve at every threshold."""
+    """What one image adds to a FROC curve at every threshold. `sweep_clusters` makes it.
+
+    Parameters
+    ----------
+    hits : (truths,)
+        The highest threshold at which each true cluster is found, or -inf if it never is.
+    false_positives : (steps,)
+        The thresholds at which the count of false positives rises by one, falling.
+    complete
+        Whether the image counts towards the false-positive rate.
+
+    Examples
+    --------
+    >>> sensitivity_at([Sweep([3.0, 1.0], [2.0], True)], [0, 1]).tolist()
+    [[0.5, 1.0]]
+    """
 
     hits: Annotated[Floats, Array("truths", low=-np.inf, high=np.inf)]
-    """(truths,): the highest threshold at which each is found; -inf if it never is."""
     false_positives: Annotated[Floats, Array("steps", low=-np.inf, high=np.inf)]
-    """The thresholds at which the count rises by one, falling."""
     complete: bool
-    """Whether the image counts towards the false-positive rate."""
 
 
 @check_arguments
 def sweep_clusters(spots: Spots, marks: Marks, link_mm: PositiveFloat, *, strict: bool = False) -> Sweep:
-    """Score the clusters of a whole image.
+    """Score the clusters of a whole image, at every threshold.
 
-    A detected cluster hits a true one if it holds three of its matches within a 10 mm square. It is a
-    false positive if it holds no match (with ``strict``, under three). Clusters merge as the threshold
-    falls, so the count is the highest reached so far. A cluster with 50 unmatched spots is a flood: it
-    hits nothing, and counts as a false positive for every 50.
+    A detected cluster hits a true one if it holds three of its matches within a 10 mm square. Clusters merge
+    as the threshold falls, so the count of false positives is the highest reached so far. A cluster with 50
+    unmatched spots is a flood: it hits nothing, and counts as a false positive for every 50.
+
+    Parameters
+    ----------
+    spots
+        What a detector found.
+    marks
+        The truth.
+    link_mm
+        Spots nearer than this are linked.
+    strict
+        A cluster is a false positive if it holds no match; with this, if it holds under three.
+
+    Returns
+    -------
+    Sweep
+        For `sensitivity_at`.
+
+    References
+    ----------
+    Kallergi, Carney and Gaviria, Medical Physics 26, 267, 1999.
+
+    Examples
+    --------
+    >>> spots = Spots.ranked([[10, 10], [12, 10], [11, 11], [40, 40]], [3, 2, 1, 5])
+    >>> marks = Marks([[10, 10], [12, 10], [11, 11]], [0, 0, 0])
+    >>> sweep_clusters(spots, marks, link_mm=4.0).hits.tolist()
+    [1.0]
     """
     return _sweep(spots, marks, true_clusters(marks), link_mm, strict)
 
@@ -77,14 +115,28 @@ def match(spots: Spots, marks: Marks) -> NDArray[np.intp]:
 
 @check_arguments
 def sensitivity_at(sweeps: Sequence[Sweep], rates: Rates, weights: Weights = None) -> Floats:
-    """Return (replicates, rates): the best sensitivity with at most that many false positives an image.
+    """Read a FROC curve, which is a step function, at some rates of false positives.
 
-    ``weights`` is (replicates, sweeps), how often each sweep was drawn; the default is one row of ones.
-    The curve is a step function. A replicate with no truth or no complete image is NaN.
+    Parameters
+    ----------
+    sweeps
+        One for each image.
+    rates : (rates,)
+        False positives an image.
+    weights : (replicates, sweeps)
+        How often each sweep was drawn. The default is one row of ones.
 
-    >>> sweeps = [Sweep(np.array([3.0, 1.0]), np.array([2.0]), True), Sweep(np.array([]), np.array([]), True)]
-    >>> sensitivity_at(sweeps, [0.25, 0.5])
-    array([[0.5, 1. ]])
+    Returns
+    -------
+    (replicates, rates)
+        The best sensitivity at no more than each rate. NaN for a replicate with no truth or no complete
+        image.
+
+    Examples
+    --------
+    >>> sweeps = [Sweep([3.0, 1.0], [2.0], True), Sweep([], [], True)]
+    >>> sensitivity_at(sweeps, [0.25, 0.5]).tolist()
+    [[0.5, 1.0]]
     """
     weights = np.ones((1, len(sweeps))) if weights is None else np.asarray(weights, np.float64)
     _WEIGHTS.checked("sensitivity_at", "weights", weights, {"sweeps": len(sweeps)})

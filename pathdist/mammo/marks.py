@@ -19,21 +19,41 @@ _POSITIONS, _SCORES = Array("spots, 2"), Array("spots", low=-np.inf, high=np.inf
 
 @dataclass(frozen=True)
 class Marks(Checked):
-    """The truth of one image."""
+    """The truth of one mammogram.
+
+    Parameters
+    ----------
+    xy_mm : (marks, 2)
+        (x, y) in mm from the top-left corner.
+    radius_mm : (marks,)
+        Zero for one calcification, above zero for a circled cluster.
+    complete
+        Whether every calcification is marked, so that the rest of the image counts as normal.
+
+    Attributes
+    ----------
+    circled : (marks,)
+        Which marks are circles.
+
+    Examples
+    --------
+    >>> Marks([[10, 10], [30, 42.5]], [0, 6]).circled.tolist()
+    [False, True]
+    """
 
     xy_mm: Annotated[Floats, Array("marks, 2")]
-    """(marks, 2)."""
     radius_mm: Annotated[Floats, Array("marks", low=0)]
-    """(marks,): zero for one calcification, above zero for a circled cluster."""
     complete: bool = True
-    """Whether every calcification is marked, so that the rest of the image counts as normal."""
 
     @property
     def circled(self) -> NDArray[np.bool_]:
         return self.radius_mm > 0
 
     def owners(self, xy_mm: Floats, margin_mm: float = 0.0) -> NDArray[np.intp]:
-        """Return for each position the nearest mark that reaches it, or -1."""
+        """Return for each position the nearest mark that reaches it, or -1.
+
+        :meta private:
+        """
         if not len(self.xy_mm):
             return np.full(len(xy_mm), -1, np.intp)
         distance = distances(xy_mm, self.xy_mm)
@@ -43,12 +63,23 @@ class Marks(Checked):
 
 @dataclass(frozen=True)
 class Spots(Checked):
-    """Possible calcifications, best first. Those at or above a threshold are the detections."""
+    """Possible calcifications, best first. Those at or above a threshold are the detections.
+
+    Parameters
+    ----------
+    xy_mm : (spots, 2)
+        (x, y) in mm from the top-left corner.
+    scores : (spots,)
+        In falling order. `ranked` takes them in any.
+
+    Examples
+    --------
+    >>> Spots.ranked([[5, 5], [20, 8]], [0.2, 0.9]).xy_mm.tolist()
+    [[20.0, 8.0], [5.0, 5.0]]
+    """
 
     xy_mm: Annotated[Floats, _POSITIONS]
-    """(spots, 2)."""
     scores: Annotated[Floats, _SCORES]
-    """(spots,), falling."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -60,12 +91,29 @@ class Spots(Checked):
     def ranked(
         cls, xy_mm: Annotated[ArrayLike, _POSITIONS], scores: Annotated[ArrayLike, _SCORES]
     ) -> "Spots":
-        """Sort by score, and ties by position, so that the order of the input does not matter."""
+        """Sort spots by score, and ties by position, so that the order of the input does not matter.
+
+        Parameters
+        ----------
+        xy_mm : (spots, 2)
+            (x, y) in mm from the top-left corner.
+        scores : (spots,)
+            Higher for a likelier calcification.
+
+        Returns
+        -------
+        Spots
+            Best first.
+        """
         xy_mm, scores = np.asarray(xy_mm, np.float64), np.asarray(scores, np.float64)
         order = np.lexsort((*xy_mm.T, -scores))
         return cls(xy_mm[order], scores[order])
 
     def where(self, kept: NDArray[np.bool_]) -> "Spots":
+        """Return some of the spots.
+
+        :meta private:
+        """
         return Spots(self.xy_mm[kept], self.scores[kept])
 
 

@@ -97,6 +97,37 @@ class EvaluationSettings(Settings):
 
 
 class MammoSettings(Settings):
+    """Everything that decides a mammogram model. The page of settings lists the members of each group.
+
+    Parameters
+    ----------
+    method
+        The classifier.
+    link_mm
+        Calcifications nearer than this belong to one cluster.
+    scan
+        The grid, and how spots are found on it.
+    examples
+        What training takes from each image.
+    boosted
+        The boosted trees of the default method.
+    arvm
+        The parameters of `ARVM`.
+    rvm
+        The parameters of `RVM`.
+    svm
+        The parameters of `IncrementalSVM`.
+    training
+        How the operating point and the kernel are chosen.
+    evaluation
+        How ``evaluate`` splits and scores.
+
+    Examples
+    --------
+    >>> MammoSettings(method="svm").changed({"svm.C": 10}).svm.C
+    10.0
+    """
+
     method: Method = "boosted"
     """The classifier."""
     link_mm: float = Field(default=4.0, gt=0, le=10)
@@ -121,17 +152,26 @@ class MammoSettings(Settings):
         return self.scan.spacing_mm
 
     def for_extracts(self) -> "MammoSettings":
-        """Keep only what candidates and examples depend on, so that other settings share them."""
+        """Keep only what candidates and examples depend on, so that other settings share them.
+
+        :meta private:
+        """
         method: Method = "boosted" if self.method == "boosted" else "arvm"
         return MammoSettings(method=method, scan=self.scan, examples=self.examples)
 
     def for_fits(self) -> "MammoSettings":
-        """Keep only what a fitted classifier depends on."""
+        """Keep only what a fitted classifier depends on.
+
+        :meta private:
+        """
         own = {"method": self.method, self.method: getattr(self, self.method)}
         return self.for_extracts().model_copy(update=own)
 
     def on_grid(self, spacings_mm: list[float]) -> "MammoSettings":
-        """Fix the grid, unless it is set, from the pixel sizes of the training images."""
+        """Fix the grid, unless it is set, from the pixel sizes of the training images.
+
+        :meta private:
+        """
         median = sorted(spacings_mm)[(len(spacings_mm) - 1) // 2]
         coarsest = max(self.scan.coarsest_spacing_mm, median / COARSEST_RATIO)
         spacing_mm = self.scan.spacing_mm or max(min(median, coarsest), self.scan.finest_spacing_mm)

@@ -27,12 +27,31 @@ _MARGIN_PIXELS = 32
 
 @dataclass(frozen=True)
 class Mammogram(Checked):
+    """A mammogram's pixels, with their size.
+
+    Parameters
+    ----------
+    pixels : (rows, columns)
+        Finite grey levels on any scale, in which calcifications are bright.
+    pixel_mm
+        A pixel's (width, height) in the plane of the breast.
+    breast : (down, across)
+        True on the breast, over the whole image at any resolution. By default it is found.
+
+    Attributes
+    ----------
+    size_mm : (2,)
+        The image's (width, height).
+
+    Examples
+    --------
+    >>> Mammogram(np.zeros((1000, 700)), (0.1, 0.1)).size_mm.round().tolist()
+    [70.0, 100.0]
+    """
+
     pixels: Annotated[Image, Array("rows, columns")]
-    """(rows, columns); calcifications are bright."""
     pixel_mm: tuple[PositiveFloat, PositiveFloat]
-    """A pixel's (width, height) in the plane of the breast."""
     breast: Annotated[NDArray[np.bool_] | None, Array("down, across", "b")] = None
-    """(rows, columns), where the user gives it."""
 
     @property
     def size_mm(self) -> Floats:

@@ -41,28 +41,71 @@ class Member:
 
 
 class BagClassifier(BaseEstimator, ABC):
-    """A learner of terms from bags, each bag an (instances, features) array.
+    """The base of the learners of terms from bags. A bag is an (instances, features) array.
 
-    Fitting is three pure steps, `plan`, `fit_member` and `combine`, so that a cluster can run the second.
+    Fitting is three pure steps, plan, fit each member and combine, so that a cluster can run the second.
+
+    Attributes
+    ----------
+    n_features_in_
+        The features of an instance.
+    novelty_threshold_
+        The `novelty` above which a bag is unlike the training data.
+
+    Examples
+    --------
+    >>> bags = list(np.random.default_rng(0).normal(size=(60, 4, 3)))
+    >>> Y = [bag[:, :2].max(axis=0) > 1 for bag in bags]
+    >>> from pathdist.miml import GPMIML
+    >>> model = GPMIML(landmarks=16).fit(bags, Y, groups=np.arange(60) // 2)
+    >>> model.predict_proba(bags[:3]).shape, model.predict_regions(bags[:3])[0].shape
+    ((3, 2), (4, 2))
+    >>> (model.novelty([bags[0] + 50]) > model.novelty_threshold_).tolist()
+    [True]
     """
 
     random_state: RandomState
 
     def fit(self, bags: Sequence[ArrayLike], Y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Learn (bags, terms) targets of 0, 1 or NaN (unknown). ``groups`` names each bag's patient."""
+        """Learn the terms from labelled bags. The order of the bags changes nothing.
+
+        Parameters
+        ----------
+        bags
+            Finite (instances, features) arrays, none of them empty.
+        Y : (bags, terms)
+            1 where a bag has a term, 0 where it has not, and NaN where that is unknown.
+        groups : (bags,)
+            Each bag's patient, who is never on both sides of a fold. By default each bag has its own.
+
+        Returns
+        -------
+        self
+            The fitted learner.
+        """
         data = TrainingSet.of(bags, Y, groups)
         return self.combine(data, [self.fit_member(data, spec) for spec in self.plan(data)])
 
     def plan(self, data: TrainingSet) -> list[MemberSpec]:
-        """List the independent pieces of the fit."""
+        """List the independent pieces of the fit.
+
+        :meta private:
+        """
         self._check(data)
         return self._plan(data, int(np.random.default_rng(self.random_state).integers(2**32)))
 
     def fit_member(self, data: TrainingSet, spec: MemberSpec) -> Member:
+        """Do one piece of the fit.
+
+        :meta private:
+        """
         return Member(spec, self._fit_member(data, spec))
 
     def combine(self, data: TrainingSet, members: Sequence[Member]) -> Self:
-        """Finish the fit from every planned member, in any order."""
+        """Finish the fit from every planned member, in any order.
+
+        :meta private:
+        """
         scorer = self._combine(data, {member.spec: member.result for member in members})
         self.n_features_in_ = data.bags.instances.shape[1]
         novelty = Novelty.fit(data, members[0].spec.rng())
@@ -70,22 +113,80 @@ class BagClassifier(BaseEstimator, ABC):
         return self
 
     def predict_proba(self, bags: Sequence[ArrayLike]) -> Floats:
-        """Return (bags, terms) probabilities."""
+        """Estimate how probable each term is in each bag.
+
+        Parameters
+        ----------
+        bags
+            (instances, features) arrays.
+
+        Returns
+        -------
+        (bags, terms)
+            Probabilities. A bag's do not depend on the other bags.
+        """
         return self._fitted().probabilities(bags)
 
     def predict(self, bags: Sequence[ArrayLike]) -> NDArray[np.int64]:
+        """Say which terms each bag has.
+
+        Parameters
+        ----------
+        bags
+            (instances, features) arrays.
+
+        Returns
+        -------
+        (bags, terms)
+            1 where the probability is above a half, else 0.
+        """
         return (self.predict_proba(bags) > THRESHOLD).astype(np.int64)
 
     def predict_regions(self, bags: Sequence[ArrayLike]) -> list[Floats]:
-        """Return (instances, terms) probabilities for each bag: where in it each term sits."""
+        """Say where in each bag each term sits.
+
+        Parameters
+        ----------
+        bags
+            (instances, features) arrays.
+
+        Returns
+        -------
+        list of (instances, terms)
+            The probabilities of each bag's instances.
+        """
         return self._fitted().located(bags)[1]
 
     def novelty(self, bags: Sequence[ArrayLike]) -> Floats:
-        """Return (bags,) scores. Above `novelty_threshold_`, a bag is unlike the training data."""
+        """Measure how unlike the training data each bag is.
+
+        Parameters
+        ----------
+        bags
+            (instances, features) arrays.
+
+        Returns
+        -------
+        (bags,)
+            The mean Mahalanobis distance of the instances, per feature. Compare with ``novelty_threshold_``.
+        """
         return self._fitted().novelties(bags)
 
     def score(self, bags: Sequence[ArrayLike], Y: ArrayLike) -> float:
-        """Return the Hamming accuracy over the known targets."""
+        """Measure the Hamming accuracy.
+
+        Parameters
+        ----------
+        bags
+            (instances, features) arrays.
+        Y : (bags, terms)
+            1, 0, or NaN where unknown.
+
+        Returns
+        -------
+        float
+            The share of the known targets that `predict` gets right.
+        """
         said = self.predict(bags)
         truth = checked_targets("score", Y, {"bags": len(said), "terms": said.shape[1]})
         return 1 - float(np.nanmean(np.abs(said - truth)))

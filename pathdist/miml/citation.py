@@ -22,10 +22,32 @@ MORE_CITERS = 2
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class CitationKNN(BagClassifier):
-    """Wang and Zucker's lazy learner, under the average Hausdorff distance. Terms are voted one by one.
+    """A lazy learner under the average Hausdorff distance. Terms are voted one by one.
 
-    The voters are a bag's ``references`` nearest bags, and every bag that has it among its own nearest
-    ``references + 2``. If that is None, it is chosen by leaving out each patient in turn.
+    Parameters
+    ----------
+    references
+        The voters are this many nearest bags, and every bag that has this one among its own nearest
+        ``references + 2``. By default it is chosen from 2 to 20, by leaving out each patient in turn.
+    random_state
+        A seed or a generator. The same seed gives the same fit.
+
+    Attributes
+    ----------
+    references_
+        The number in use.
+
+    References
+    ----------
+    Wang and Zucker, "Solving the multiple-instance problem: a lazy learning approach", International
+    Conference on Machine Learning, 2000.
+
+    Examples
+    --------
+    >>> bags = list(np.random.default_rng(0).normal(size=(60, 4, 3)))
+    >>> Y = [bag[:, :2].max(axis=0) > 1 for bag in bags]
+    >>> CitationKNN(references=3).fit(bags, Y).predict(bags[:5]).shape
+    (5, 2)
     """
 
     references: PositiveInt | None = None

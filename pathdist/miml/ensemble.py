@@ -25,11 +25,46 @@ PLACING_SHARE = 2 / 3  # instances are never labelled, so their scores are trust
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SMIMLGP(BagClassifier):
-    """Zhang, Zhong and Huang's ensemble. The keywords are those of `EnsembleSettings`.
+    """A sparse Bayesian ensemble of Gaussian processes with random priors.
 
-    ``blocks`` gives the widths of runs of features that are viewed apart, such as each encoder's. A member
-    is the group of learners that share a view, on one fold or on all bags; each group also offers the
-    model that its learners are drawn round. ``weights_`` ends with that of the prevalence alone.
+    The learners that share a view are fitted together, round one reference model.
+
+    Parameters
+    ----------
+    learners
+        Base learners, each with its own random prior, dealt out among the views. From 1 to 1,000.
+    views
+        The kernels through which they see the features: each a `View`, or the name of one.
+    landmarks
+        The rank of each kernel's approximation. From 1 to 4,096.
+    folds
+        The folds by patient whose held-out predictions weight the learners. From 2 to 20.
+    bagging
+        Give each learner its own random weight for every patient.
+    co_occurrence
+        Correct each term's probability by those of the other terms.
+    blocks
+        The widths of runs of features that are viewed apart, such as each encoder's. They add up to the
+        features, and take the place of the views' own ``columns``.
+    random_state
+        A seed or a generator. The same seed gives the same fit.
+
+    Attributes
+    ----------
+    weights_ : (learners + references + 1,)
+        Non-negative, and mostly 0: each view's learners, then its reference, and last the prevalence.
+
+    References
+    ----------
+    Zhang, Zhong and Huang, "A machine learning method for histopathological image automatic annotation",
+    Journal of Computer Research and Development 52(9), 2015.
+
+    Examples
+    --------
+    >>> bags = list(np.random.default_rng(0).normal(size=(60, 4, 3)))
+    >>> Y = [bag[:, :2].max(axis=0) > 1 for bag in bags]
+    >>> SMIMLGP(learners=10, landmarks=32).fit(bags, Y).score(bags, Y) > 0.8
+    True
     """
 
     learners: int = DEFAULTS.learners

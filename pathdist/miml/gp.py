@@ -20,10 +20,35 @@ MAX_WEIGHTS = 4096  # learning the covariance inverts a matrix of this side
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class GPMIML(BagClassifier):
-    """He, Gu and Wang's multi-instance, multi-label Gaussian process, in a low-rank form.
+    """One Gaussian process over the instances, in a low-rank form, that learns how the terms covary.
 
-    ``rounds`` of evidence maximisation learn ``covariance_`` (terms, terms); with 0 it stays a multiple of
-    the identity. With many terms, fewer than ``landmarks`` are used.
+    Parameters
+    ----------
+    view
+        The kernel: a `View`, or the name of one.
+    landmarks
+        The rank of the kernel's approximation. At most 4,096 / terms are used.
+    rounds
+        Rounds that raise the evidence by changing ``covariance_``. With 0 it is a multiple of the identity.
+    random_state
+        A seed or a generator. The same seed gives the same fit.
+
+    Attributes
+    ----------
+    covariance_ : (terms, terms)
+        The prior covariance of the terms' logits.
+
+    References
+    ----------
+    He, Gu and Wang, "Bayesian multi-instance multi-label learning using Gaussian process prior", Machine
+    Learning 88(2), 2012.
+
+    Examples
+    --------
+    >>> bags = list(np.random.default_rng(0).normal(size=(60, 4, 3)))
+    >>> Y = [bag[:, :2].max(axis=0) > 1 for bag in bags]
+    >>> GPMIML(landmarks=32).fit(bags, Y).covariance_.shape
+    (2, 2)
     """
 
     view: ViewName | View = "local"

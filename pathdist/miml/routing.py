@@ -16,7 +16,27 @@ from pathdist.settings import RandomState, check_parameters, require
 
 @dataclass(eq=False, repr=False)
 class TermRouter(BagClassifier):
-    """``single`` learns the columns ``terms`` of Y, and ``main`` the others."""
+    """Two learners, each for some of the terms.
+
+    Parameters
+    ----------
+    main
+        The learner of the other terms.
+    single
+        The learner of ``terms``.
+    terms
+        Columns of ``Y``, from 0.
+    random_state
+        A seed or a generator. It takes the place of the two learners' own.
+
+    Examples
+    --------
+    >>> from pathdist.miml import GPMIML, CitationKNN
+    >>> bags = list(np.random.default_rng(0).normal(size=(60, 4, 3)))
+    >>> Y = [bag[:, :2].max(axis=0) > 1 for bag in bags]
+    >>> TermRouter(GPMIML(landmarks=16), CitationKNN(), [1]).fit(bags, Y).predict(bags[:5]).shape
+    (5, 2)
+    """
 
     main: BagClassifier
     single: BagClassifier

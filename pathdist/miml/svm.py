@@ -89,7 +89,27 @@ class EmbeddingSVM(BagClassifier):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class MIMLSVM(EmbeddingSVM):
-    """Zhou and Zhang's learner: k-medoids under the Hausdorff distance, then SVMs on the distances."""
+    """A support vector machine for each term, on a bag's Hausdorff distances from k-medoids.
+
+    Parameters
+    ----------
+    medoid_share
+        The share of the training bags that become medoids: above 0, and at most 1.
+    random_state
+        A seed or a generator. The same seed gives the same fit.
+
+    References
+    ----------
+    Zhou, Zhang, Huang and others, "Multi-instance multi-label learning", Artificial Intelligence 176(1),
+    2012.
+
+    Examples
+    --------
+    >>> bags = list(np.random.default_rng(0).normal(size=(60, 4, 3)))
+    >>> Y = [bag[:, :2].max(axis=0) > 1 for bag in bags]
+    >>> MIMLSVM().fit(bags, Y).predict_proba(bags[:5]).shape
+    (5, 2)
+    """
 
     medoid_share: Annotated[float, Field(gt=0, le=1)] = 0.2
     random_state: RandomState = 0
@@ -111,9 +131,23 @@ class MIMLSVM(EmbeddingSVM):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class BagOfFeaturesSVM(EmbeddingSVM):
-    """A histogram over a k-means codebook of ``words``, then SVMs.
+    """A support vector machine for each term, on a bag's histogram over a k-means codebook.
 
-    An instance is one patch, or several in a row if ``patch_values`` says how long each is.
+    Parameters
+    ----------
+    words
+        The size of the codebook.
+    patch_values
+        The length of a patch, where an instance is several in a row. By default it is one patch.
+    random_state
+        A seed or a generator. The same seed gives the same fit.
+
+    Examples
+    --------
+    >>> bags = list(np.random.default_rng(0).normal(size=(60, 4, 3)))
+    >>> Y = [bag[:, :2].max(axis=0) > 1 for bag in bags]
+    >>> BagOfFeaturesSVM(words=12).fit(bags, Y).predict_proba(bags[:5]).shape
+    (5, 2)
     """
 
     words: PositiveInt = 250

@@ -18,20 +18,42 @@ OUTLIER_DEVIATIONS = 6
 
 @dataclass(frozen=True)
 class View(Checked):
-    """A kernel, and the prior and the pooling that go with it."""
+    """A kernel, and the prior and the pooling that go with it.
+
+    The named views are ``local``, ``focal``, ``broad``, ``linear``, ``context``, ``pooled`` and
+    ``pooled-white``. The defaults are those of ``local``.
+
+    Parameters
+    ----------
+    length
+        The RBF's length as a multiple of the median distance, or 0 for a linear kernel.
+    whitening
+        From 0, which only standardises each feature, to just under 1, which also decorrelates them.
+    context
+        ``joined`` joins each instance with its bag's mean. ``pooled`` replaces a bag's instances by their
+        mean and extremes.
+    sharpness
+        The pooling of instance scores into the bag's: 0 is their mean, and large is their maximum.
+    prior
+        The prior variance of an instance's logit.
+    columns
+        The start and stop of the features that it sees, if not all.
+
+    Examples
+    --------
+    >>> from pathdist.miml import GPMIML
+    >>> bags = list(np.random.default_rng(0).normal(size=(60, 4, 3)))
+    >>> Y = [bag[:, :2].max(axis=0) > 1 for bag in bags]
+    >>> GPMIML(view=View(length=0, columns=(0, 2))).fit(bags, Y).score(bags, Y) > 0.7
+    True
+    """
 
     length: NonNegativeFloat = 0.7
-    """RBF length as a multiple of the median distance, or 0 for a linear kernel."""
     whitening: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """From 0, which only standardises each feature, towards 1, which also decorrelates them."""
     context: Literal["none", "joined", "pooled"] = "none"
-    """Join each instance with its bag's mean, or replace a bag's instances by their mean and extremes."""
     sharpness: NonNegativeFloat = 1.0
-    """Pooling of instance scores into the bag's: 0 is their mean, and large is their maximum."""
     prior: PositiveFloat = 8.0
-    """Prior variance of an instance's logit."""
     columns: tuple[NonNegativeInt, PositiveInt] | None = None
-    """Start and stop of the features that it sees, if not all."""
 
 
 VIEWS = {

@@ -20,8 +20,43 @@ _DEFAULT = ForestSettings()
 class NeighbourhoodForest(RegressorMixin, BaseEstimator):
     """Find a sample's neighbours under a distance that can be measured only between training samples.
 
-    The parameters are those of ``ForestSettings``. Here the distance is a difference in age, which a new
-    sample does not have:
+    Parameters
+    ----------
+    trees
+        Trees in the forest.
+    tree_features
+        Features that one tree may use.
+    candidates
+        Features tried at each node.
+    depth
+        Most splits between the root and a leaf.
+    leaf
+        Fewest training samples in a leaf.
+    bins
+        Quantiles of each feature between which a node may split.
+    landmarks
+        Training samples to which the distance of every other is measured.
+    axes
+        Axes kept of the embedding of those distances; none keeps them all.
+    neighbours
+        Training samples retrieved for a query.
+    random_state
+        A seed or a generator. The same seed gives the same fit.
+
+    Attributes
+    ----------
+    targets_ : (samples, ...)
+        The training ``y``, which `kneighbors` indexes.
+    n_features_in_
+        The features of a sample.
+
+    References
+    ----------
+    Konukoglu and others, Medical Image Analysis 17(7), 2013.
+
+    Examples
+    --------
+    The distance here is a difference in age, which a new sample does not have.
 
     >>> rng = np.random.default_rng(0)
     >>> age = rng.uniform(20, 80, 500)
@@ -44,10 +79,22 @@ class NeighbourhoodForest(RegressorMixin, BaseEstimator):
     random_state: RandomState = None
 
     def fit(self, X: ArrayLike, y: ArrayLike, distance: Distance = "absolute") -> Self:
-        """Learn from (samples, features) ``X`` and (samples, ...) ``y``, between whose rows is the distance.
+        """Grow trees that keep samples together if their targets are close.
 
-        ``distance`` is "absolute", "euclidean", "squared", "hamming" (the places that differ), "dice"
-        (1 - Dice of the labels other than 0), or a symmetric function of two rows of ``y``.
+        Parameters
+        ----------
+        X : (samples, features)
+            Finite numbers.
+        y : (samples, ...)
+            The targets, between whose rows the distance is measured.
+        distance
+            ``absolute``, ``euclidean``, ``squared``, ``hamming`` (the places that differ), ``dice``
+            (1 - Dice of the labels other than 0), or a symmetric function of two rows of ``y``.
+
+        Returns
+        -------
+        self
+            The fitted forest.
         """
         settings = ForestSettings.of_estimator(self)
         rows = validate_data(self, X, dtype=np.float32)
@@ -59,10 +106,25 @@ class NeighbourhoodForest(RegressorMixin, BaseEstimator):
         return self
 
     def kneighbors(self, X: ArrayLike, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        """Return (distances, indices), each (queries, neighbours) and nearest first, or the indices alone.
+        """Find the training samples that share most leaves with each query.
 
-        The distance is the share of trees in which the two do not share a leaf. Where too few training
-        samples share any, the rest are the first other samples, at distance 1.
+        Where too few share any, the rest are the first other samples, at distance 1.
+
+        Parameters
+        ----------
+        X : (queries, features)
+            Finite numbers.
+        n_neighbors
+            How many; by default ``neighbours``.
+        return_distance
+            If false, return the indices alone.
+
+        Returns
+        -------
+        distances : (queries, neighbours)
+            The share of the trees in which the two do not share a leaf.
+        indices : (queries, neighbours)
+            Rows of the training data, nearest first.
         """
         check_is_fitted(self)
         count = min(self.neighbours, len(self.targets_)) if n_neighbors is None else n_neighbors
@@ -76,7 +138,18 @@ class NeighbourhoodForest(RegressorMixin, BaseEstimator):
         return (1 - shared / len(self.trees_.roots), indices) if return_distance else indices
 
     def predict(self, X: ArrayLike) -> NDArray[np.float64]:
-        """Return the mean ``y`` of each query's neighbours, weighted by the leaves that they share."""
+        """Estimate the targets.
+
+        Parameters
+        ----------
+        X : (queries, features)
+            Finite numbers.
+
+        Returns
+        -------
+        (queries, ...)
+            The mean ``y`` of each query's neighbours, weighted by the leaves that they share.
+        """
         distances, indices = self.kneighbors(X)
         weights = (1 - distances) / (1 - distances).sum(axis=1, keepdims=True)
         return np.einsum("qn,qn...->q...", weights, self.targets_[indices])

@@ -63,7 +63,29 @@ class Grid:
 
 @dataclass(frozen=True)
 class Scan(Checked):
-    """A volume (i, j, k) with its voxel-to-patient ``affine``, or an image (rows, columns, 3) with none."""
+    """A volume with its place in the patient, or a 2D colour image.
+
+    Parameters
+    ----------
+    values : (i, j, k) or (rows, columns, 3)
+        Finite numbers: Hounsfield units for CT, any scale for another volume, and 0 to 255 for an image.
+    affine : (4, 4)
+        Maps (i, j, k, 1) to (right, anterior, superior, 1) in mm, as in NIfTI. None for an image.
+
+    Attributes
+    ----------
+    shape
+        The shape of a label map on this scan.
+    is_volume
+        Whether it has an affine.
+
+    Examples
+    --------
+    >>> Scan(np.zeros((64, 64, 20)), np.diag([0.8, 0.8, 2.5, 1])).shape
+    (64, 64, 20)
+    >>> Scan(np.zeros((48, 64, 3), np.uint8)).shape
+    (48, 64)
+    """
 
     values: Annotated[NDArray[Any], Array("...")]
     affine: Annotated[NDArray[np.float64] | None, Array("4, 4")] = None
@@ -101,14 +123,20 @@ class Scan(Checked):
         return Grid(shape, affine)
 
     def upright(self, array: NDArray[Any]) -> NDArray[Any]:
-        """View an array of ``shape`` with its axes turned and flipped to lie nearest to (z, y, x)."""
+        """View an array of ``shape`` with its axes turned and flipped to lie nearest to (z, y, x).
+
+        :meta private:
+        """
         if self.affine is None:
             return array[None]
         order, flipped = self._orientation()
         return np.flip(array.transpose(order), tuple(np.flatnonzero(flipped)))
 
     def as_stored(self, upright: NDArray[Any]) -> NDArray[Any]:
-        """Undo ``upright``."""
+        """Undo ``upright``.
+
+        :meta private:
+        """
         if self.affine is None:
             return upright[0]
         order, flipped = self._orientation()

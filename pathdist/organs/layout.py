@@ -28,7 +28,31 @@ _IMPLAUSIBLE_SHIFT, _IMPLAUSIBLE_SIZE = 5.5, 4.0
 
 @dataclass(frozen=True)
 class Organs:
-    """Per organ: (z, y, x) centre and extent in mm (NaN if absent), size in cubic mm, and if it is cut."""
+    """The place and size of each organ in a `Segmentation`. In a 2D image, lengths are in pixels.
+
+    Attributes
+    ----------
+    centres : (organs, 3)
+        The centre of mass as (superior, anterior, right), in mm. NaN for an absent organ.
+    extents : (organs, 3)
+        The sides of its bounding box, in the same order and in mm. NaN for an absent organ.
+    sizes : (organs,)
+        In cubic mm. 0 for an absent organ.
+    truncated : (organs,)
+        Whether it touches the edge of the scan.
+
+    Examples
+    --------
+    >>> from pathdist.organs import OrgansSettings, Scan, Truth, train
+    >>> from pathdist.simulate import simulate_ct
+    >>> cts = [simulate_ct((38, 29, 27), rng=np.random.default_rng(seed)) for seed in range(3)]
+    >>> scans, truths = [Scan(ct.values, ct.affine) for ct in cts], [Truth.of(ct.labels, [1]) for ct in cts]
+    >>> quick = OrgansSettings(patches={"count": 1000, "features": 100}, refine={"rounds": 0})
+    >>> model = train(scans[:2], truths[:2], ["liver"], settings=quick)
+    >>> organs = model.segment(scans[2]).organs
+    >>> dict(zip(model.names, organs.sizes))["liver"] / 1000 > 300  # millilitres
+    np.True_
+    """
 
     centres: NDArray[np.float64]
     extents: NDArray[np.float64]
@@ -36,7 +60,10 @@ class Organs:
     truncated: NDArray[np.bool_]
 
     def select(self, organs: Sequence[int]) -> "Organs":
-        """Return these organs, in this order; -1 gives an absent one."""
+        """Return these organs, in this order; -1 gives an absent one.
+
+        :meta private:
+        """
         nowhere, rows = np.full((1, 3), np.nan), list(organs)
         centres, extents = (np.vstack([each, nowhere])[rows] for each in (self.centres, self.extents))
         sizes, truncated = np.append(self.sizes, 0)[rows], np.append(self.truncated, False)[rows]

@@ -32,9 +32,20 @@ _MIRROR_SHIFT, _MIRROR_SIZE = 0.35, 0.5
 
 @dataclass(frozen=True)
 class Truth(Checked):
-    """``labels`` of the scan's shape, with organs numbered from 1, and (organs,) which were ``contoured``.
+    """The organs that were drawn on one scan. `of` makes it from any label map.
 
-    Of an organ that was not contoured nothing is known: any voxel labelled 0 may belong to it.
+    Parameters
+    ----------
+    labels
+        Integers of the scan's ``shape``, with organs numbered from 1 and 0 elsewhere.
+    contoured : (organs,)
+        Which organs were drawn. Of the others nothing is known: any voxel labelled 0 may belong to them.
+
+    Examples
+    --------
+    >>> truth = Truth.of(np.array([[0, 7], [7, 3]]), [7, 3, 9])
+    >>> truth.labels.tolist(), truth.contoured.tolist()
+    ([[0, 1], [1, 2]], [True, True, False])
     """
 
     labels: Annotated[NDArray[np.uint8], Array("...", "iu")]
@@ -43,7 +54,23 @@ class Truth(Checked):
     @classmethod
     @check_arguments
     def of(cls, mask: LabelMap, values: Sequence[PositiveInt], *, absent: str = "unknown") -> "Truth":
-        """Number a label map's ``values`` from 1. Those that it lacks are ``absent``: see the setting."""
+        """Number some of a label map's values from 1.
+
+        Parameters
+        ----------
+        mask
+            Integers of the scan's ``shape``, none below 0.
+        values
+            Each organ's value in the mask: at most 255, distinct and above 0. Other values become 0.
+        absent
+            What it means that the mask lacks a value: ``unknown``, the organ was not contoured, or
+            ``background``, it is not there.
+
+        Returns
+        -------
+        Truth
+            With the organs in the order of ``values``.
+        """
         if len(values) > _MAX_ORGANS:
             raise CaseError(
                 f"mask: it has {len(values):,} values; a label map may have {_MAX_ORGANS} classes"

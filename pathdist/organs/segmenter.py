@@ -19,7 +19,30 @@ _CREDIBLE = 0.35
 
 @dataclass(frozen=True)
 class Segmentation:
-    """``labels`` on the scan's own grid, with organs numbered from 1; ``doubts`` is empty if plausible."""
+    """What a `Segmenter` makes of one scan.
+
+    Attributes
+    ----------
+    labels
+        Of the scan's ``shape``, with organs numbered from 1 and 0 elsewhere.
+    organs
+        The `Organs`: their places and sizes.
+    agreement
+        How far the votes agree, from 0 to 1.
+    doubts
+        Warnings, in words, of what is implausible. Empty if nothing is.
+
+    Examples
+    --------
+    >>> from pathdist.organs import OrgansSettings, Scan, Truth, train
+    >>> from pathdist.simulate import simulate_ct
+    >>> cts = [simulate_ct((38, 29, 27), rng=np.random.default_rng(seed)) for seed in range(3)]
+    >>> scans, truths = [Scan(ct.values, ct.affine) for ct in cts], [Truth.of(ct.labels, [1]) for ct in cts]
+    >>> quick = OrgansSettings(patches={"count": 1000, "features": 100}, refine={"rounds": 0})
+    >>> model = train(scans[:2], truths[:2], ["liver"], settings=quick)
+    >>> np.unique(model.segment(scans[2]).labels).tolist()
+    [0, 1]
+    """
 
     labels: NDArray[np.uint8]
     organs: Organs
@@ -29,10 +52,29 @@ class Segmentation:
 
 @dataclass(frozen=True)
 class Segmenter:
-    """Everything that segmenting needs. ``forest.patches`` are pieces of the training scans.
+    """A trained model. `train` makes it.
 
-    ``usual_agreement`` is (organs,). A scan on which the voters agree less than ``least_agreement`` is
-    unlike the training scans.
+    It holds patches of the training scans, so guard it as you would them.
+
+    Attributes
+    ----------
+    names
+        The organs of labels 1, 2 and so on.
+    usual_agreement : (organs,)
+        The median agreement of the out-of-fold votes on the training scans.
+    least_agreement
+        A scan on which the votes agree less is unlike the training scans.
+
+    Examples
+    --------
+    >>> from pathdist.organs import OrgansSettings, Scan, Truth, train
+    >>> from pathdist.simulate import simulate_ct
+    >>> cts = [simulate_ct((38, 29, 27), rng=np.random.default_rng(seed)) for seed in range(3)]
+    >>> scans, truths = [Scan(ct.values, ct.affine) for ct in cts], [Truth.of(ct.labels, [1]) for ct in cts]
+    >>> quick = OrgansSettings(patches={"count": 1000, "features": 100}, refine={"rounds": 0})
+    >>> model = train(scans[:2], truths[:2], ["liver"], settings=quick)
+    >>> model.segment(scans[2]).labels.shape
+    (38, 29, 27)
     """
 
     names: tuple[str, ...]
@@ -43,12 +85,31 @@ class Segmenter:
 
     @check_arguments
     def segment(self, scan: Scan) -> Segmentation:
-        """Label the organs of one scan."""
+        """Label the organs of one scan.
+
+        Parameters
+        ----------
+        scan
+            In any orientation and at any spacing.
+
+        Returns
+        -------
+        Segmentation
+            On the scan's own grid.
+
+        Raises
+        ------
+        SkippedCase
+            If it is an image and the model is for volumes, or the reverse.
+        """
         image, grid = self.forest.plan.prepare(scan)
         return self.finish(scan, image, grid, vote(self.forest, image))
 
     def finish(self, scan: Scan, image: NDArray[np.uint8], grid: Grid, votes: Votes) -> Segmentation:
-        """Go on from the votes on a scan's working image, however those were computed."""
+        """Go on from the votes on a scan's working image, however those were computed.
+
+        :meta private:
+        """
         plan, native = self.forest.plan, scan.grid
         sites = find_sites(votes, image, grid, plan)
         each = agreements(sites, len(self.names))

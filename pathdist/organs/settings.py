@@ -101,7 +101,30 @@ class EvaluationSettings(Settings):
 
 
 class OrgansSettings(Settings):
-    """All settings of the organs task."""
+    """Everything that decides an organ model. The page of settings lists the members of each group.
+
+    Parameters
+    ----------
+    method
+        The neighbourhood approximation forest.
+    grid
+        The working grid, to which every scan is resampled.
+    patches
+        The training patches and their features.
+    forest
+        The parameters of `NeighbourhoodForest`.
+    vote
+        Matching and voting.
+    refine
+        Boosted trees that redraw each organ's edge.
+    evaluation
+        How ``evaluate`` splits and scores.
+
+    Examples
+    --------
+    >>> OrgansSettings().changed({"forest.trees": 8}).forest.trees
+    8
+    """
 
     method: Literal["naf"] = "naf"
     """The neighbourhood approximation forest."""

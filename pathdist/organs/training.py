@@ -49,7 +49,45 @@ def train(
     settings: OrgansSettings | None = None,
     seed: NonNegativeInt = 0,
 ) -> Segmenter:
-    """Train in this process. ``names`` are those of labels 1, 2...; by default each scan is a patient."""
+    """Train a segmenter in this process.
+
+    Parameters
+    ----------
+    scans
+        All volumes, or all 2D images.
+    truths
+        One for each scan. Every organ must be in at least one.
+    names
+        The organs of labels 1, 2 and so on.
+    patients : (scans,)
+        Each scan's patient. By default each scan has its own.
+    settings
+        By default those of ``OrgansSettings()``.
+    seed
+        The same seed gives the same model.
+
+    Returns
+    -------
+    Segmenter
+        The model.
+
+    References
+    ----------
+    Konukoglu and others, Medical Image Analysis 17(7), 2013.
+
+    Chow and Liu, "Approximating discrete probability distributions with dependence trees", 1968.
+
+    Examples
+    --------
+    >>> from pathdist.organs import OrgansSettings, Scan, Truth, train
+    >>> from pathdist.simulate import simulate_ct
+    >>> cts = [simulate_ct((38, 29, 27), rng=np.random.default_rng(seed)) for seed in range(3)]
+    >>> scans, truths = [Scan(ct.values, ct.affine) for ct in cts], [Truth.of(ct.labels, [1]) for ct in cts]
+    >>> quick = OrgansSettings(patches={"count": 1000, "features": 100}, refine={"rounds": 0})
+    >>> model = train(scans[:2], truths[:2], ["liver"], settings=quick)
+    >>> model.names
+    ('liver',)
+    """
     patients = np.arange(len(scans)) if patients is None else np.asarray(patients)
     for name, count in (("truths", len(truths)), ("patients", len(patients))):
         require(count == len(scans), "train", name, f"have {len(scans)} items", count)

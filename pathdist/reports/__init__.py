@@ -1,4 +1,7 @@
-"""From the text of a pathology report to terms: present, negated or uncertain."""
+"""From a report's text to its terms, in English and Chinese.
+
+`SKIN_VOCABULARY`, the default, is the `Vocabulary` of 15 skin terms.
+"""
 
 from pathdist._lazy import attach
 

@@ -49,7 +49,22 @@ _HAN = re.compile(f"[{HAN}]")
 
 @dataclass(frozen=True)
 class Finding:
-    """A term that a report names, and the words that decided its status."""
+    """A term that a report names. `find_terms` makes it.
+
+    Attributes
+    ----------
+    term
+        Its name in the vocabulary.
+    status
+        ``present``, ``negated`` or ``uncertain``.
+    evidence
+        The words that decided the status.
+
+    Examples
+    --------
+    >>> find_terms("No horn cysts seen.")
+    [Finding(term='horn cyst', status='negated', evidence='No horn cysts seen.')]
+    """
 
     term: str
     status: Status
@@ -58,11 +73,25 @@ class Finding:
 
 @check_arguments
 def find_terms(report: str, vocabulary: Vocabulary = SKIN_VOCABULARY) -> list[Finding]:
-    """Return one finding for each term that ``report`` names, in the vocabulary's order.
+    """Find which terms a report asserts, denies or hedges on.
 
-    A term that is both asserted and denied is uncertain, unless the denial is of one part only ("no
+    A term that is both asserted and denied is uncertain, unless the denial is of one place only ("no
     parakeratosis at the margins"). One named only in the history or the differential is uncertain too.
 
+    Parameters
+    ----------
+    report
+        Text in English or Chinese.
+    vocabulary
+        The terms to look for; by default `SKIN_VOCABULARY`.
+
+    Returns
+    -------
+    list of Finding
+        One for each term that the report names, in the vocabulary's order.
+
+    Examples
+    --------
     >>> [(f.term, f.status) for f in find_terms("Acanthosis without parakeratosis. 可疑角囊肿。")]
     [('parakeratosis', 'negated'), ('acanthosis', 'present'), ('horn cyst', 'uncertain')]
     """

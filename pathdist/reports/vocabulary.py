@@ -32,12 +32,29 @@ _GAP = rf"((?:[\s-]+[^\W{HAN}]+){{0,4}}?[\s-]+|[{HAN}]{{0,8}}?)"
 
 @dataclass(frozen=True)
 class Term(Checked):
-    """A finding. Its name is a spelling too.
+    """A finding, and the ways that people write it.
 
-    In ``spellings``, case, hyphens and a plural do not matter, ``*`` ends a word in any way and ``...``
-    stands for a few words. ``patterns`` and ``near_misses`` are regular expressions for lower-case text,
-    tried where one of the ``stems`` occurs; a near miss makes the term uncertain. A negation or a hedge
-    inside a match counts only within a capturing group.
+    Parameters
+    ----------
+    name
+        What results call it. It is a spelling too.
+    spellings
+        Case, hyphens and a plural do not matter. ``*`` ends a word in any way, and ``...`` stands for a few
+        words.
+    stems
+        The patterns and near misses are tried only where one of these occurs.
+    patterns
+        Regular expressions for lower-case text, which take the place of the name and the spellings. A
+        negation or a hedge inside a match counts only within a capturing group.
+    near_misses
+        Regular expressions that make the term uncertain.
+
+    Examples
+    --------
+    >>> from pathdist.reports import find_terms
+    >>> vocabulary = Vocabulary([Term("H. pylori", ["helicobacter*"])])
+    >>> find_terms("No Helicobacter organisms.", vocabulary)[0].status
+    'negated'
     """
 
     name: str
@@ -74,7 +91,23 @@ class Index:
 
 @dataclass(frozen=True)
 class Vocabulary(Checked):
-    """Terms in the order that results list them."""
+    """The terms that images are annotated with.
+
+    Parameters
+    ----------
+    entries
+        Each a `Term` with a name of its own, in the order that results list them.
+
+    Attributes
+    ----------
+    terms
+        Their names.
+
+    Examples
+    --------
+    >>> Vocabulary([Term("adenoma"), Term("polyp", ["息肉"])]).named("息肉")
+    ('polyp',)
+    """
 
     entries: tuple[Term, ...]
 
@@ -113,7 +146,18 @@ class Vocabulary(Checked):
         return Index(self.matchers)
 
     def named(self, text: str) -> tuple[str, ...]:
-        """Return the terms that ``text``, as a whole, is a name or a spelling of."""
+        """Look up a label.
+
+        Parameters
+        ----------
+        text
+            A name or a spelling, as a whole.
+
+        Returns
+        -------
+        tuple of str
+            The terms that it stands for; none if it is unknown.
+        """
         if text not in self._named:
             names = [name for name in self.terms if spelling_key(name) == spelling_key(text)]
             matchers = (matcher for matcher in self.matchers if not matcher.near_miss)

@@ -1,4 +1,7 @@
-"""Seeded images with known truth."""
+"""Seeded images with known truth.
+
+`BIOPSY_TERMS` and `CT_ORGANS` name what the masks number from 1.
+"""
 
 from pathdist._lazy import attach
 

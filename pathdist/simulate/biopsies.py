@@ -38,7 +38,21 @@ Map = NDArray[np.floating[Any]]
 
 @dataclass(frozen=True)
 class SimulatedBiopsy:
-    """``rgb`` is (height, width, 3). ``mask`` is (height, width): i + 1 in ``BIOPSY_TERMS[i]``, else 0."""
+    """A field that `simulate_biopsy` drew.
+
+    Attributes
+    ----------
+    rgb : (rows, columns, 3)
+        The 8-bit image.
+    mask : (rows, columns)
+        i + 1 where it shows ``BIOPSY_TERMS[i]``, else 0.
+
+    Examples
+    --------
+    >>> mask = simulate_biopsy(["acanthosis"], rng=np.random.default_rng(0)).mask
+    >>> BIOPSY_TERMS[mask.max() - 1]
+    'acanthosis'
+    """
 
     rgb: NDArray[np.uint8]
     mask: NDArray[np.uint8]
@@ -48,7 +62,27 @@ class SimulatedBiopsy:
 def simulate_biopsy(
     terms: Collection[str], *, shape: tuple[Side, Side] = (384, 512), rng: np.random.Generator
 ) -> SimulatedBiopsy:
-    """Draw glass, keratin, epidermis and dermis that show ``terms``. A larger field is a sharper one."""
+    """Draw an H&E field of glass, keratin, epidermis and dermis.
+
+    Parameters
+    ----------
+    terms
+        Those of `BIOPSY_TERMS` that it shows.
+    shape
+        (rows, columns), each at least 8. A larger field is a sharper one.
+    rng
+        The source of all that varies.
+
+    Returns
+    -------
+    SimulatedBiopsy
+        The image and its mask.
+
+    Examples
+    --------
+    >>> simulate_biopsy(["horn cyst"], shape=(96, 128), rng=np.random.default_rng(0)).rgb.shape
+    (96, 128, 3)
+    """
     require(set(terms) <= set(_WORDS), "simulate_biopsy", "terms", f"be among {BIOPSY_TERMS}", terms)
     field = _Field(shape, rng)
     surface, granular, junction = _outlines(field, terms)
@@ -64,7 +98,29 @@ def simulate_biopsy(
 def simulate_report(
     terms: Collection[str], *, language: Literal["en", "zh"] = "en", rng: np.random.Generator
 ) -> str:
-    """Write a report that asserts ``terms``, denies a few others and, now and then, hedges on one."""
+    """Write a report that asserts some terms, denies a few others and, now and then, hedges on one.
+
+    Parameters
+    ----------
+    terms
+        Those of `BIOPSY_TERMS` that it asserts.
+    language
+        ``en`` for English or ``zh`` for Chinese.
+    rng
+        The source of the wording.
+
+    Returns
+    -------
+    str
+        The report.
+
+    Examples
+    --------
+    >>> from pathdist.reports import find_terms
+    >>> report = simulate_report(["acanthosis"], rng=np.random.default_rng(0))
+    >>> [found.term for found in find_terms(report) if found.status == "present"]
+    ['acanthosis']
+    """
     require(set(terms) <= set(_WORDS), "simulate_report", "terms", f"be among {BIOPSY_TERMS}", terms)
     chinese = language == "zh"
     words = {term: str(rng.choice(spellings[chinese])) for term, spellings in _WORDS.items()}

@@ -23,7 +23,22 @@ _AIR, _LUNG, _FAT, _MUSCLE, _BOWEL, _BLOOD, _BONE, _NOISE = -1000, -820, -90, 45
 
 @dataclass(frozen=True)
 class SimulatedCT:
-    """(right, anterior, superior) ``values`` in HU, their ``affine``, and ``labels``: i + 1 in organ i."""
+    """A volume that `simulate_ct` drew.
+
+    Attributes
+    ----------
+    values : (right, anterior, superior)
+        In Hounsfield units.
+    affine : (4, 4)
+        Maps a voxel's indices to patient space, in mm.
+    labels : (right, anterior, superior)
+        i + 1 in ``CT_ORGANS[i]``, else 0.
+
+    Examples
+    --------
+    >>> simulate_ct((38, 29, 32), rng=np.random.default_rng(0)).affine.diagonal().tolist()
+    [10.0, 10.0, 10.0, 1.0]
+    """
 
     values: NDArray[np.int16]
     affine: NDArray[np.float64]
@@ -34,12 +49,24 @@ class SimulatedCT:
 def simulate_ct(
     shape: tuple[PositiveInt, PositiveInt, PositiveInt] = (76, 58, 54), *, rng: np.random.Generator
 ) -> SimulatedCT:
-    """Draw a torso with ``CT_ORGANS``, among lungs, spine, aorta and loops of bowel that are not labelled.
+    """Draw a torso with the `CT_ORGANS`, among lungs, spine, aorta and bowel that are not labelled.
 
-    The field of view is fixed, so ``shape`` sets the spacing. Build, position and organs vary.
+    Parameters
+    ----------
+    shape
+        The voxels along (right, anterior, superior). They span 380 x 290 x 320 mm, so this sets the spacing.
+    rng
+        The source of the build, the position, the organs and the noise.
 
-    >>> np.unique(simulate_ct((38, 29, 27), rng=np.random.default_rng(0)).labels)
-    array([0, 1, 2, 3, 4], dtype=uint8)
+    Returns
+    -------
+    SimulatedCT
+        The volume, its affine and its labels.
+
+    Examples
+    --------
+    >>> np.unique(simulate_ct((38, 29, 27), rng=np.random.default_rng(0)).labels).tolist()
+    [0, 1, 2, 3, 4]
     """
     spacing = _FIELD_MM / shape
     build, shift = rng.uniform(0.9, 1.08, 3), rng.uniform(-12, 12, 3)

@@ -25,12 +25,30 @@ def simulate_mammogram(
     contrast: NonNegativeFloat = 1.0,
     rng: RandomState = None,
 ) -> tuple[Mammogram, Marks]:
-    """Return a 12-bit mammogram of (width, height) ``size_mm``, and a mark on every calcification.
+    """Draw a 12-bit mammogram with glands, ducts, vessels, quantum noise and calcifications.
 
-    The breast has glandular texture, ducts and vessels, quantum noise, and a few lone calcifications
-    besides its ``clusters``. At a ``contrast`` of 1 most calcifications are plain; at 0.5 most are faint.
-    The same seed gives the same anatomy at any ``spacing_mm``.
+    Parameters
+    ----------
+    clusters
+        How many clusters it has, besides up to two lone calcifications.
+    size_mm
+        The image's (width, height), each at least 2.
+    spacing_mm
+        A pixel's side, at most 1. The same seed gives the same anatomy at any spacing.
+    contrast
+        At 1 most calcifications are plain; at 0.5 most are faint.
+    rng
+        A seed or a generator.
 
+    Returns
+    -------
+    Mammogram
+        The image.
+    Marks
+        One on every calcification.
+
+    Examples
+    --------
     >>> mammogram, marks = simulate_mammogram(2, rng=0)
     >>> mammogram.pixels.shape, len(marks.xy_mm) >= 10
     ((1000, 700), True)
