@@ -223,7 +223,7 @@ class IncrementalSVM(KernelClassifier):
             signed[working] = solved
             free = (solved > low[working]) & (solved < high[working])
             self.intercept_ = float(local[free].mean()) if free.any() else self.intercept_
-        if not np.isfinite(slack).all():
+        if not np.isfinite([signed, slack]).all():
             raise RunFailedError("the kernel overflowed; standardise the features, or lower gamma")
         free = (signed > low) & (signed < high)
         bounds = [bound for bound in (top, bottom) if np.isfinite(bound)]

@@ -10,7 +10,7 @@ from typing import Literal
 from pathdist.reports.scope import Mention, Reading, read
 from pathdist.reports.skin_terms import SKIN_VOCABULARY
 from pathdist.reports.vocabulary import HAN, Index, Matcher, Vocabulary, fold
-from pathdist.settings import check_arguments
+from pathdist.settings import require
 
 Status = Literal["present", "negated", "uncertain"]
 
@@ -71,7 +71,6 @@ class Finding:
     evidence: str
 
 
-@check_arguments
 def find_terms(report: str, vocabulary: Vocabulary = SKIN_VOCABULARY) -> list[Finding]:
     """Find which terms a report asserts, denies or hedges on.
 
@@ -95,6 +94,9 @@ def find_terms(report: str, vocabulary: Vocabulary = SKIN_VOCABULARY) -> list[Fi
     >>> [(f.term, f.status) for f in find_terms("Acanthosis without parakeratosis. 可疑角囊肿。")]
     [('parakeratosis', 'negated'), ('acanthosis', 'present'), ('horn cyst', 'uncertain')]
     """
+    # Not check_arguments, which adds a sixth to the time of a short report.
+    require(isinstance(report, str), "find_terms", "report", "be text", type(report).__name__)
+    require(isinstance(vocabulary, Vocabulary), "find_terms", "vocabulary", "be a Vocabulary", vocabulary)
     evidence: dict[int, dict[Reading, str]] = {}
     for sentence in _sentences(_unwrapped(report)):
         for term, reading, words in _read(sentence, vocabulary.index):
