@@ -1,6 +1,7 @@
 """From an image to its regions and their features."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -8,33 +9,87 @@ from numpy.typing import ArrayLike, NDArray
 from pathdist.biopsy import baselines
 from pathdist.biopsy.blocks import block_map, paper_features
 from pathdist.biopsy.ncut import cut_thumbnail
-from pathdist.biopsy.pixels import Image, as_rgb, preview, shrink_to_area
+from pathdist.biopsy.pixels import Image, Picture, as_rgb, preview, shrink_to_area
 from pathdist.biopsy.settings import FeatureSettings, RegionSettings
 from pathdist.biopsy.texture import texture_features
 from pathdist.biopsy.tissue import in_bag, tissue_mask
-from pathdist.errors import RefusedError, SkippedCase
+from pathdist.errors import SkippedCase
+from pathdist.settings import Array, check_arguments, require
 
+LabelMap = Annotated[ArrayLike, Array("down, across", "biu")]
 NO_TISSUE = "no tissue: the image shows only glass or a blank frame"
 
 
 @dataclass(frozen=True)
 class Description:
-    """All that is kept of an image."""
+    """All that is kept of an image. `describe` makes it.
+
+    Attributes
+    ----------
+    preview : (rows, columns, 3)
+        The image at a size to show: by default at most 200,000 pixels.
+    thumbnail : (rows, columns, 3)
+        The image at the size at which it was cut.
+    label_map : (rows, columns)
+        The region of each thumbnail pixel, from 0.
+    features : (regions, features)
+        What was measured in each region.
+    tissue : (regions,)
+        The share of each region that is tissue.
+
+    Examples
+    --------
+    >>> from pathdist.simulate import simulate_biopsy
+    >>> rgb = simulate_biopsy([], rng=np.random.default_rng(0)).rgb
+    >>> found = describe(rgb, RegionSettings(method="grid"), FeatureSettings(kind="paper"))
+    >>> found.label_map.shape, found.features.shape, found.tissue.shape
+    ((150, 200), (16, 9), (16,))
+    """
 
     preview: Image
-    """The image at a size to show."""
     thumbnail: Image
-    """(rows, columns, 3): the image at the size at which it was cut."""
     label_map: NDArray[np.uint8]
-    """(rows, columns): the region of each thumbnail pixel."""
     features: NDArray[np.float32]
-    """(regions, features)"""
     tissue: NDArray[np.float32]
-    """(regions,): the share of each region that is tissue."""
 
 
-def describe(rgb: NDArray[np.uint8], regions: RegionSettings, features: FeatureSettings) -> Description:
-    """Cut a (rows, columns, 3) image into regions and measure them. Bare glass raises `SkippedCase`."""
+@check_arguments
+def describe(rgb: Picture, regions: RegionSettings, features: FeatureSettings) -> Description:
+    """Cut an image into regions and measure them.
+
+    Parameters
+    ----------
+    rgb : (rows, columns, 3)
+        An 8-bit image. One of (rows, columns) is taken as grey.
+    regions
+        How to cut it.
+    features
+        What to measure in each region.
+
+    Returns
+    -------
+    Description
+        The regions, their features and their shares of tissue.
+
+    Raises
+    ------
+    SkippedCase
+        If the image shows no tissue.
+
+    References
+    ----------
+    Zhang, Zhong and Huang, "A machine learning method for histopathological image automatic annotation",
+    Journal of Computer Research and Development 52(9), 2015.
+
+    Examples
+    --------
+    >>> from pathdist.simulate import simulate_biopsy
+    >>> rgb = simulate_biopsy(["horn cyst"], rng=np.random.default_rng(0)).rgb
+    >>> found = describe(rgb, RegionSettings(), FeatureSettings())
+    >>> bag = found.features[in_bag(found.tissue)]
+    >>> bag.shape[1]
+    471
+    """
     rgb = as_rgb(rgb)
     small = preview(rgb, regions.thumbnail_pixels)
     thumbnail = shrink_to_area(small, regions.thumbnail_pixels)
@@ -52,21 +107,40 @@ def describe(rgb: NDArray[np.uint8], regions: RegionSettings, features: FeatureS
     tissue = np.bincount(label_map.ravel(), mask.ravel()) / np.bincount(label_map.ravel())
     if not in_bag(tissue).any():
         raise SkippedCase(NO_TISSUE)
-    return Description(
-        small,
-        thumbnail,
-        label_map,
-        _measure(rgb, thumbnail, mask, label_map, features),
-        tissue.astype(np.float32),
-    )
+    measured = _measure(rgb, thumbnail, mask, label_map, features)
+    return Description(small, thumbnail, label_map, measured, tissue.astype(np.float32))
 
 
+@check_arguments
 def region_features(
-    rgb: NDArray[np.uint8], label_map: ArrayLike, settings: FeatureSettings | None = None
+    rgb: Picture, label_map: LabelMap, settings: FeatureSettings | None = None
 ) -> NDArray[np.float32]:
-    """Return (regions, features), one row for each label in rising order.
+    """Measure regions that are already drawn.
 
-    The label map covers the whole image, at any resolution. By default the first 9 features are the paper's.
+    Parameters
+    ----------
+    rgb : (rows, columns, 3)
+        An 8-bit image.
+    label_map : (down, across)
+        Integer labels of at most 256 regions. It covers the whole image, at any resolution.
+    settings
+        What to measure. By default the paper's 9 features, then 462 of stain and texture.
+
+    Returns
+    -------
+    (regions, features)
+        One row for each label, in rising order.
+
+    References
+    ----------
+    Zhang, Zhong and Huang, "A machine learning method for histopathological image automatic annotation",
+    Journal of Computer Research and Development 52(9), 2015.
+
+    Examples
+    --------
+    >>> rgb = np.random.default_rng(0).integers(256, size=(64, 96, 3), dtype=np.uint8)
+    >>> region_features(rgb, [[0, 1, 2]], FeatureSettings(kind="paper")).shape
+    (3, 9)
     """
     rgb, label_map = as_rgb(rgb), _numbered(np.asarray(label_map))
     thumbnail = shrink_to_area(preview(rgb), RegionSettings().thumbnail_pixels)
@@ -80,21 +154,19 @@ def _measure(
         return baselines.sift_features(thumbnail, label_map)
     if settings.kind == "patches":
         return baselines.patch_features(thumbnail, label_map)
-    parts: list[NDArray[np.floating]] = [paper_features(block_map(rgb, settings.wavelet), label_map)]
+    columns: list[NDArray[np.floating]] = [paper_features(block_map(rgb, settings.wavelet), label_map)]
     if settings.kind == "stain":
-        parts.append(texture_features(rgb, thumbnail, label_map, tissue))
-    return np.hstack(parts, dtype=np.float32)
+        columns.append(texture_features(rgb, thumbnail, label_map, tissue))
+    return np.hstack(columns, dtype=np.float32)
 
 
 def _numbered(label_map: NDArray[np.integer]) -> NDArray[np.uint8]:
     """Number the labels from 0, without gaps."""
-    if label_map.ndim != 2 or not label_map.size or label_map.dtype.kind not in "iub":
-        raise RefusedError(f"a label map must be 2D integers, got {label_map.dtype} {label_map.shape}")
+    require(label_map.size, "region_features", "label_map", "not be empty", label_map.shape)
     # Each label starts a run somewhere, and runs are far fewer than pixels.
     flat = label_map.ravel()
     labels = np.unique(np.append(flat[0], flat[1:][flat[1:] != flat[:-1]]))
-    if len(labels) > 256:
-        raise RefusedError(f"a label map may hold 256 regions at most, got {len(labels)}")
+    require(len(labels) <= 256, "region_features", "label_map", "hold at most 256 regions", len(labels))
     if labels[0] != 0 or labels[-1] != len(labels) - 1:
         label_map = np.searchsorted(labels, label_map)
     return label_map.astype(np.uint8, copy=False)

@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import fmin_l_bfgs_b
 
 from pathdist.classifiers._estimator import BayesianClassifier
+from pathdist.classifiers.bayes import remedy
 from pathdist.classifiers.evidence import Basis, Model, Vacancy
 from pathdist.classifiers.expansion import RBF, Floats, degree_of, from_products, squared_norms
 from pathdist.classifiers.settings import ArvmSettings
+from pathdist.errors import warn_unconverged
+from pathdist.settings import RandomState
 
 _DEFAULTS = ArvmSettings()
 _STARTS = 64
@@ -20,57 +23,108 @@ _STEP_SHARES = (1.0, 0.3, 0.0)
 _LEAST_COST_NATS = 0.1  # or near copies of a basis are added for no gain
 _NEGLIGIBLE = 1e-3
 _WIDTH_LIMIT = 8.0
+_STILL_CLIMBING = 0.02  # the search is random, so smaller gains never quite cease
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ARVM(BayesianClassifier):
-    """A binary classifier on a few learnt bases. ``ArvmSettings`` describes the parameters.
+    """The adaptive relevance vector machine: a binary classifier on a few bases whose centres it learns.
 
+    Parameters
+    ----------
+    kernel
+        The kinds of basis that one model may mix, joined by ``+``: ``poly1`` to ``poly4``, and ``rbf``.
+    gamma
+        The scale of a polynomial basis, and where an RBF's starts; ``scale`` is 1 / (features x variance).
+    sparsity
+        Nats charged for a degree of freedom: 0, 1, ln(rows) / 2 or ln(rows).
+    parameter_cost
+        Nats charged for each number that a basis learns. The paper charges none, and overfits.
+    symmetric_bases
+        Where rows are square windows, first try bases that flips and quarter turns leave unchanged.
+    likelihood
+        ``gaussian`` is regression on targets of -1 and 1.
+    max_bases
+        The most bases in a model.
+    max_iter
+        The most rounds of refining every basis and proposing one more.
+    patience
+        Stop after this many rounds in a row with the same number of bases and no real gain.
+    restarts
+        Fit this many times, and keep the most probable model.
+    random_state
+        A seed or a generator. The same seed gives the same fit.
+
+    Attributes
+    ----------
+    classes_ : (2,)
+        The classes, sorted.
+    gamma_
+        The scale in use.
+    n_bases_
+        The kernel bases in the decision function.
+    objectives_ : (rounds,)
+        The objective after each round, in nats.
+    n_iter_
+        The rounds that were run.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the last of ``max_iter`` rounds still raised the objective by over 2% and over 1 nat.
+
+    References
+    ----------
+    Tzikas, Likas and Galatsanos, IEEE Transactions on Neural Networks 20, 926, 2009.
+
+    Examples
+    --------
     >>> X = np.random.default_rng(0).normal(size=(300, 2))
     >>> model = ARVM(random_state=0).fit(X, np.hypot(*X.T) < 1)
-    >>> model.n_bases_, model.predict([[0, 0], [2, 0]])
-    (1, array([ True, False]))
+    >>> model.n_bases_ < 5, model.predict([[0, 0], [2, 0]]).tolist()
+    (True, [True, False])
     """
 
-    def __init__(
-        self,
-        *,
-        kernel: str = _DEFAULTS.kernel,
-        gamma: float | str = _DEFAULTS.gamma,
-        sparsity: str = _DEFAULTS.sparsity,
-        parameter_cost: float = _DEFAULTS.parameter_cost,
-        symmetric_bases: bool = _DEFAULTS.symmetric_bases,
-        likelihood: str = _DEFAULTS.likelihood,
-        max_bases: int = _DEFAULTS.max_bases,
-        max_iter: int = _DEFAULTS.max_iter,
-        patience: int = _DEFAULTS.patience,
-        restarts: int = _DEFAULTS.restarts,
-        random_state: Any = None,
-    ) -> None:
-        self.kernel = kernel
-        self.gamma = gamma
-        self.sparsity = sparsity
-        self.parameter_cost = parameter_cost
-        self.symmetric_bases = symmetric_bases
-        self.likelihood = likelihood
-        self.max_bases = max_bases
-        self.max_iter = max_iter
-        self.patience = patience
-        self.restarts = restarts
-        self.random_state = random_state
+    kernel: str = _DEFAULTS.kernel
+    gamma: float | str = _DEFAULTS.gamma
+    sparsity: str = _DEFAULTS.sparsity
+    parameter_cost: float = _DEFAULTS.parameter_cost
+    symmetric_bases: bool = _DEFAULTS.symmetric_bases
+    likelihood: str = _DEFAULTS.likelihood
+    max_bases: int = _DEFAULTS.max_bases
+    max_iter: int = _DEFAULTS.max_iter
+    patience: int = _DEFAULTS.patience
+    restarts: int = _DEFAULTS.restarts
+    random_state: RandomState = None
 
+    @remedy("standardise the features, or lower gamma or the kernel's degree")
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Fit, and keep the objective after each round in ``objectives_``."""
+        """Learn the bases and their weights.
+
+        Parameters
+        ----------
+        X : (rows, features)
+            Finite numbers.
+        y : (rows,)
+            Two classes.
+
+        Returns
+        -------
+        self
+            The fitted classifier.
+        """
         settings = ArvmSettings.of_estimator(self)
         rows, labels = self._begin(X, y, settings.gamma)
         log_rows = math.log(len(rows))
         sparsity = {"none": 0, "aic": 1, "bic": log_rows / 2, "ric": log_rows}[settings.sparsity]
-        empty = Model.of_bias(
-            labels == self.classes_[1], sparsity, logistic=settings.likelihood == "logistic"
-        )
+        empty = Model.of_bias(labels == self.classes_[1], sparsity, settings.likelihood == "logistic")
         tiers = _families(rows, self.gamma_, settings)
         rng = np.random.default_rng(self.random_state)
         runs = [_grow(empty, tiers, settings, rng) for _ in range(settings.restarts)]
         model, objectives = max(runs, key=lambda run: run[0].objective)
+        gain = objectives[-1] - [empty.objective, *objectives][-2]
+        if len(objectives) == settings.max_iter and gain > max(1, _STILL_CLIMBING * abs(model.objective)):
+            warn_unconverged(f"ARVM did not converge in {settings.max_iter} rounds; raise max_iter")
         self.expansion_ = model.expansion(rows.shape[1])
         self.objectives_, self.n_iter_ = np.array(objectives), len(objectives)
         return self

@@ -7,20 +7,14 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from pathdist.mammo.candidates import (
-    Contrast,
-    candidate_features,
-    candidate_windows,
-    find_candidates,
-    measure_contrast,
-)
+from pathdist.mammo.candidates import Contrast, candidate_features, candidate_windows, find_candidates
 from pathdist.mammo.filtering import corrected_centres, high_passed, smoothed
 from pathdist.mammo.marks import MATCH_MM, Floats, Marks
 from pathdist.mammo.settings import MammoSettings
 from pathdist.mammo.specks import add_specks, scatter_clusters
 from pathdist.mammo.tissue import Tissue, peaks, windows_at
 
-Rows = NDArray[np.float16]
+FeatureRows = NDArray[np.float16]
 
 _LEAST_SPOTS = 100
 _CLEAR_OF_MARKS_MM = 2.0
@@ -36,13 +30,13 @@ class Candidates:
     """Peaks with all that a classifier needs to score them."""
 
     xy_mm: Floats
-    rows: Rows
+    rows: FeatureRows
     """(candidates, features). For a dense scan, windows with a border of one pixel."""
 
 
 @dataclass(frozen=True)
 class Examples:
-    rows: Rows
+    rows: FeatureRows
     """(examples, features)."""
     positive: NDArray[np.bool_]
     weights: NDArray[np.float32]
@@ -54,8 +48,8 @@ def spot_count(tissue: Tissue, settings: MammoSettings) -> int:
 
 
 def measure_candidates(tissue: Tissue, settings: MammoSettings) -> Candidates:
-    """Find and describe the candidates of a detector that does not scan densely."""
-    return _measured(tissue, measure_contrast(tissue), settings)
+    """Find and measure the candidates of a detector that does not scan densely."""
+    return _measured(tissue, Contrast.of(tissue), settings)
 
 
 def extract(
@@ -64,7 +58,7 @@ def extract(
     """Return the image's training examples, and its candidates unless the scan is dense."""
     if settings.rows == "dense":
         return _paper_windows(tissue, marks, settings, rng), None
-    contrast = measure_contrast(tissue)
+    contrast = Contrast.of(tissue)
     candidates = _measured(tissue, contrast, settings)
     groups = [(candidates.rows[_strongest_of_each(marks, candidates.xy_mm)], True, _MARKED_WEIGHT)]
     if marks.complete:
@@ -72,22 +66,19 @@ def extract(
         count = max(_STRONGEST_NEGATIVES[settings.rows], settings.examples.least_negatives // 2)
         others = rng.permutation(normal[count:])[:count]
         simulated = _simulated(tissue, contrast, settings, rng)
+        if settings.rows == "windows":  # a kernel machine slows with every row, and takes no weights
+            simulated = rng.permutation(simulated)[:count]
         groups += [
             (normal[:count], False, 1.0),
             (others, False, len(normal[count:]) / max(len(others), 1)),
-            # A kernel machine slows with every row, and takes no weights.
-            (
-                simulated if settings.rows == "features" else rng.permutation(simulated)[:count],
-                True,
-                _SIMULATED_WEIGHT,
-            ),
+            (simulated, True, _SIMULATED_WEIGHT),
         ]
     if settings.rows == "windows":
         groups = [(_turned(rows, settings.scan.window_pixels, rng), *rest) for rows, *rest in groups]  # type: ignore[misc]
     return _examples(groups), candidates
 
 
-def compact(rows: NDArray) -> Rows:
+def compact(rows: NDArray) -> FeatureRows:
     """Flatten each row, and halve its size: a model holds the rows of every training image."""
     limit = np.finfo(np.float16).max
     return np.clip(rows, -limit, limit).astype(np.float16).reshape(len(rows), math.prod(rows.shape[1:]))
@@ -98,7 +89,7 @@ def _measured(tissue: Tissue, contrast: Contrast, settings: MammoSettings) -> Ca
     return Candidates(tissue.to_mm(xy), _rows(tissue, contrast, xy, settings))
 
 
-def _rows(tissue: Tissue, contrast: Contrast, xy: NDArray[np.intp], settings: MammoSettings) -> Rows:
+def _rows(tissue: Tissue, contrast: Contrast, xy: NDArray[np.intp], settings: MammoSettings) -> FeatureRows:
     if settings.rows == "features":
         return compact(candidate_features(tissue, contrast, xy))
     return compact(candidate_windows(tissue, contrast, xy, settings.scan.window_pixels))
@@ -112,27 +103,27 @@ def _strongest_of_each(marks: Marks, xy_mm: Floats) -> NDArray[np.intp]:
     return np.sort(np.concatenate([owners[:0], *chosen]))
 
 
-def _simulated(tissue: Tissue, contrast: Contrast, settings: MammoSettings, rng: np.random.Generator) -> Rows:
-    """Put clusters into a copy of the tissue, from barely visible to plain, and describe those found."""
+def _simulated(
+    tissue: Tissue, contrast: Contrast, settings: MammoSettings, rng: np.random.Generator
+) -> FeatureRows:
+    """Put clusters into a copy of the tissue, from barely visible to plain, and measure those found."""
     inside = np.flatnonzero(tissue.breast)
     # Crowded clusters would raise the local noise of a small image.
     clusters = min(settings.examples.simulated_clusters, math.ceil(tissue.area_cm2 / 2))
     y, x = np.divmod(rng.choice(inside, clusters), tissue.breast.shape[1])
     xy_mm, cluster = scatter_clusters(tissue.to_mm(np.column_stack([x, y])), rng)
     diameters_mm = _log_uniform(_SPECK_DIAMETERS_MM, len(xy_mm), rng)
-    heights = _log_uniform(_SPECK_HEIGHTS_IN_NOISE, clusters, rng)[cluster] * rng.lognormal(
-        0, 0.3, len(xy_mm)
-    )
+    heights = _log_uniform(_SPECK_HEIGHTS_IN_NOISE, clusters, rng)[cluster]
+    heights *= rng.lognormal(0, 0.3, len(xy_mm))
     x, y = _nearest_pixels(tissue, xy_mm).T
     heights *= contrast.noise[y, x] * np.sqrt(diameters_mm / 0.3)
     copy = replace(tissue, pixels=tissue.pixels.copy())
     add_specks(copy.pixels, tissue.to_pixels(xy_mm), heights, diameters_mm / tissue.spacing_mm, rng)
-    contrast = measure_contrast(copy)
+    contrast = Contrast.of(copy)
     xy = find_candidates(copy, contrast, spot_count(tissue, settings) + len(xy_mm))
     margin_mm = max(0.2, 1.2 * tissue.spacing_mm) - MATCH_MM
-    speck, first = np.unique(
-        Marks(xy_mm, np.zeros(len(xy_mm))).owners(tissue.to_mm(xy), margin_mm), return_index=True
-    )
+    owners = Marks(xy_mm, np.zeros(len(xy_mm))).owners(tissue.to_mm(xy), margin_mm)
+    speck, first = np.unique(owners, return_index=True)
     return _rows(copy, contrast, xy[first[speck >= 0]], settings)
 
 
@@ -169,11 +160,10 @@ def background_positions(
     y, x = np.divmod(rng.choice(np.flatnonzero(tissue.breast), 10 * count), tissue.breast.shape[1])
     draws = np.column_stack([x, y])
     clear_mm = width * tissue.spacing_mm / math.sqrt(2)
+    draws = draws[marks.owners(tissue.to_mm(draws), clear_mm) < 0]
     free = np.ones(tissue.breast.shape, np.uint8)
     chosen: list[list[int]] = []
-    for index, (x, y) in enumerate(
-        [*taken.tolist(), *draws[marks.owners(tissue.to_mm(draws), clear_mm) < 0].tolist()]
-    ):
+    for index, (x, y) in enumerate([*taken.tolist(), *draws.tolist()]):
         if index >= len(taken):
             if not free[y, x] or len(chosen) == count:
                 continue
@@ -183,19 +173,18 @@ def background_positions(
 
 
 def _nearest_pixels(tissue: Tissue, xy_mm: Floats) -> NDArray[np.intp]:
-    return np.clip(
-        np.rint(tissue.to_pixels(xy_mm)).astype(np.intp), 0, np.array(tissue.pixels.shape[::-1]) - 1
-    )
+    last = np.array(tissue.pixels.shape[::-1]) - 1
+    return np.clip(np.rint(tissue.to_pixels(xy_mm)).astype(np.intp), 0, last)
 
 
-def _turned(rows: Rows, width: int, rng: np.random.Generator) -> Rows:
+def _turned(rows: FeatureRows, width: int, rng: np.random.Generator) -> FeatureRows:
     """Flip and turn each window at random, as no direction means anything."""
     grid = np.arange(width**2).reshape(width, width)
     orders = np.array([np.rot90(side, turns).ravel() for side in (grid, grid.T) for turns in range(4)])
     return np.take_along_axis(rows, orders[rng.integers(len(orders), size=len(rows))], axis=1)
 
 
-def _examples(groups: list[tuple[Rows, bool, float]]) -> Examples:
+def _examples(groups: list[tuple[FeatureRows, bool, float]]) -> Examples:
     rows, positive, weights = zip(*groups, strict=True)
     sizes = [len(group) for group in rows]
     return Examples(np.vstack(rows), np.repeat(positive, sizes), np.repeat(weights, sizes).astype(np.float32))

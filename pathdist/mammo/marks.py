@@ -4,32 +4,56 @@ Positions are (x, y) in mm from the image's top-left corner, so pixel (0, 0) is 
 """
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pathdist.settings import Array, Checked, check_arguments, require
+
 Floats = NDArray[np.float64]
 
 MATCH_MM = 0.5
+_POSITIONS, _SCORES = Array("spots, 2"), Array("spots", low=-np.inf, high=np.inf)
 
 
 @dataclass(frozen=True)
-class Marks:
-    """The truth of one image."""
+class Marks(Checked):
+    """The truth of one mammogram.
 
-    xy_mm: Floats
-    """(marks, 2)."""
-    radius_mm: Floats
-    """(marks,): zero for one calcification, above zero for a circled cluster."""
+    Parameters
+    ----------
+    xy_mm : (marks, 2)
+        (x, y) in mm from the top-left corner.
+    radius_mm : (marks,)
+        Zero for one calcification, above zero for a circled cluster.
+    complete
+        Whether every calcification is marked, so that the rest of the image counts as normal.
+
+    Attributes
+    ----------
+    circled : (marks,)
+        Which marks are circles.
+
+    Examples
+    --------
+    >>> Marks([[10, 10], [30, 42.5]], [0, 6]).circled.tolist()
+    [False, True]
+    """
+
+    xy_mm: Annotated[Floats, Array("marks, 2")]
+    radius_mm: Annotated[Floats, Array("marks", low=0)]
     complete: bool = True
-    """Whether every calcification is marked, so that the rest of the image counts as normal."""
 
     @property
     def circled(self) -> NDArray[np.bool_]:
         return self.radius_mm > 0
 
     def owners(self, xy_mm: Floats, margin_mm: float = 0.0) -> NDArray[np.intp]:
-        """Return for each position the nearest mark that reaches it, or -1."""
+        """Return for each position the nearest mark that reaches it, or -1.
+
+        :meta private:
+        """
         if not len(self.xy_mm):
             return np.full(len(xy_mm), -1, np.intp)
         distance = distances(xy_mm, self.xy_mm)
@@ -38,22 +62,58 @@ class Marks:
 
 
 @dataclass(frozen=True)
-class Spots:
-    """Possible calcifications, best first. Those at or above a threshold are the detections."""
+class Spots(Checked):
+    """Possible calcifications, best first. Those at or above a threshold are the detections.
 
-    xy_mm: Floats
-    """(spots, 2)."""
-    scores: Floats
-    """(spots,), falling."""
+    Parameters
+    ----------
+    xy_mm : (spots, 2)
+        (x, y) in mm from the top-left corner.
+    scores : (spots,)
+        In falling order. `ranked` takes them in any.
+
+    Examples
+    --------
+    >>> Spots.ranked([[5, 5], [20, 8]], [0.2, 0.9]).xy_mm.tolist()
+    [[20.0, 8.0], [5.0, 5.0]]
+    """
+
+    xy_mm: Annotated[Floats, _POSITIONS]
+    scores: Annotated[Floats, _SCORES]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        falling = (self.scores[1:] <= self.scores[:-1]).all()
+        require(falling, "Spots", "scores", "fall, as Spots.ranked makes them", self.scores)
 
     @classmethod
-    def ranked(cls, xy_mm: ArrayLike, scores: ArrayLike) -> "Spots":
-        """Sort by score, and ties by position, so that the order of the input does not matter."""
-        xy_mm, scores = np.asarray(xy_mm, np.float64).reshape(-1, 2), np.asarray(scores, np.float64)
+    @check_arguments
+    def ranked(
+        cls, xy_mm: Annotated[ArrayLike, _POSITIONS], scores: Annotated[ArrayLike, _SCORES]
+    ) -> "Spots":
+        """Sort spots by score, and ties by position, so that the order of the input does not matter.
+
+        Parameters
+        ----------
+        xy_mm : (spots, 2)
+            (x, y) in mm from the top-left corner.
+        scores : (spots,)
+            Higher for a likelier calcification.
+
+        Returns
+        -------
+        Spots
+            Best first.
+        """
+        xy_mm, scores = np.asarray(xy_mm, np.float64), np.asarray(scores, np.float64)
         order = np.lexsort((*xy_mm.T, -scores))
         return cls(xy_mm[order], scores[order])
 
     def where(self, kept: NDArray[np.bool_]) -> "Spots":
+        """Return some of the spots.
+
+        :meta private:
+        """
         return Spots(self.xy_mm[kept], self.scores[kept])
 
 
@@ -64,13 +124,9 @@ def distances(first: Floats, second: Floats) -> Floats:
 
 def near_pairs(xy: NDArray, reach: float) -> NDArray[np.intp]:
     """Return (pairs, 2): the indices, lower first, of every two positions within ``reach``."""
-    order = np.argsort(xy[:, 1], kind="stable")
-    x, y = xy[order].T
-    later = np.searchsorted(y, y + reach, side="right") - np.arange(len(y)) - 1
-    first = np.repeat(np.arange(len(y)), later)
-    second = first + 1 + np.arange(len(first)) - np.repeat(np.cumsum(later) - later, later)
-    near = np.hypot(x[first] - x[second], y[first] - y[second]) <= reach
-    return np.sort(order[np.column_stack([first[near], second[near]])], axis=1)
+    from scipy.spatial import KDTree
+
+    return KDTree(xy).query_pairs(reach, output_type="ndarray")
 
 
 def pixels_to_mm(xy: ArrayLike, pixel_mm: ArrayLike) -> Floats:

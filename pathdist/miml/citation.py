@@ -5,40 +5,61 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from pydantic import PositiveInt
 from scipy import sparse
 
-from pathdist.errors import RefusedError
-from pathdist.miml.bags import Bags, Floats, Rows, TrainingSet
+from pathdist.miml.bags import Bags, Floats, Indices, TrainingSet
 from pathdist.miml.base import BagClassifier, MemberSpec
 from pathdist.miml.hausdorff import Hausdorff, leading_axes, scaled
 from pathdist.miml.predictor import Scorer
 from pathdist.miml.views import Scaling
+from pathdist.settings import RandomState
 
 BAGS_PER_MEMBER = 512
 REFERENCES_TRIED = range(2, 21)
 MORE_CITERS = 2
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class CitationKNN(BagClassifier):
-    """Wang and Zucker's lazy learner, under the average Hausdorff distance. Terms are voted one by one.
+    """A lazy learner under the average Hausdorff distance. Terms are voted one by one.
 
-    The voters are a bag's ``references`` nearest bags, and every bag that has it among its own nearest
-    ``references + 2``. If that is None, it is chosen by leaving out each patient in turn.
+    Parameters
+    ----------
+    references
+        The voters are this many nearest bags, and every bag that has this one among its own nearest
+        ``references + 2``. By default it is chosen from 2 to 20, by leaving out each patient in turn.
+    random_state
+        A seed or a generator. The same seed gives the same fit.
+
+    Attributes
+    ----------
+    references_
+        The number in use.
+
+    References
+    ----------
+    Wang and Zucker, "Solving the multiple-instance problem: a lazy learning approach", International
+    Conference on Machine Learning, 2000.
+
+    Examples
+    --------
+    >>> bags = list(np.random.default_rng(0).normal(size=(60, 4, 3)))
+    >>> Y = [bag[:, :2].max(axis=0) > 1 for bag in bags]
+    >>> CitationKNN(references=3).fit(bags, Y).predict(bags[:5]).shape
+    (5, 2)
     """
 
-    def __init__(self, *, references: int | None = None, random_state: Any = 0) -> None:
-        self.references = references
-        self.random_state = random_state
+    references: PositiveInt | None = None
+    random_state: RandomState = 0
 
     def _choices(self) -> list[int]:
-        if self.references is not None and self.references < 1:
-            raise RefusedError(f"references must be at least 1, got {self.references}")
         return [self.references] if self.references else list(REFERENCES_TRIED)
 
     def _plan(self, data: TrainingSet, seed: int) -> list[MemberSpec]:
         return [MemberSpec(seed, block) for block in range(-(-len(data.bags) // BAGS_PER_MEMBER))]
 
-    def _fit_member(self, data: TrainingSet, spec: MemberSpec) -> tuple[Rows, Floats]:
+    def _fit_member(self, data: TrainingSet, spec: MemberSpec) -> tuple[Indices, Floats]:
         """Return the nearest bags of other patients, and their distances, for a block of bags."""
         bags = scaled(data.bags, leading_axes(data.bags, spec.rng(0)))
         rows = np.arange(len(bags))[spec.group * BAGS_PER_MEMBER :][:BAGS_PER_MEMBER]
@@ -47,9 +68,9 @@ class CitationKNN(BagClassifier):
         nearest = distances.argsort(axis=1, kind="stable")[:, : max(self._choices()) + MORE_CITERS]
         return nearest, np.take_along_axis(distances, nearest, axis=1)
 
-    def _combine(self, data: TrainingSet, results: dict[MemberSpec, tuple[Rows, Floats]]) -> Scorer:
+    def _combine(self, data: TrainingSet, results: dict[MemberSpec, tuple[Indices, Floats]]) -> Scorer:
         specs = sorted(results, key=lambda spec: spec.group)
-        nearest, distances = (np.concatenate(parts) for parts in zip(*map(results.get, specs), strict=True))
+        nearest, distances = (np.concatenate(each) for each in zip(*map(results.get, specs), strict=True))
 
         def links(count: int) -> sparse.csr_array:
             rows, ranks = np.nonzero(np.isfinite(distances[:, :count]))

@@ -50,16 +50,16 @@ class Predictor:
         return np.ravel([self.novelty.scores(bag) for bag in self._each(bags)])
 
     def _each(self, bags: Sequence[ArrayLike]) -> Iterator[Bags]:
-        return (Bags(bag, np.array([0, len(bag)])) for bag in checked_bags(bags, self.features))
+        return (Bags(bag, np.array([0, len(bag)])) for bag in checked_bags("predict", bags, self.features))
 
 
 def gather_probabilities(
     probabilities: ArrayLike, weights: ArrayLike | None = None, top_share: float = 1.0
 ) -> Floats:
-    """Return (terms,): the mean of (parts, terms) over the most probable ``top_share`` of the weight.
+    """Return (terms,): the mean of (images, terms) over the most probable ``top_share`` of the weight.
 
     One report labels all of a patient's images, so each image's probability already estimates the
-    patient's, and their plain mean stays calibrated. A lesion fills only part of a slide, which calls for
+    patient's, and their plain mean stays calibrated. A lesion fills only some of a slide, which calls for
     a smaller share. Unlike a maximum, neither rises when there is more of the same.
 
     >>> gather_probabilities([[0.25], [0.75]]).tolist()
@@ -75,4 +75,4 @@ def gather_probabilities(
 
 
 def sigmoid(logits: Floats) -> Floats:
-    return np.exp(-np.logaddexp(0, -logits))
+    return np.exp(-np.logaddexp(0, -logits))  # SciPy's expit would add 0.2 s of import to annotating

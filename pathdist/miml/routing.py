@@ -1,49 +1,74 @@
 """Sending chosen terms to another learner, as the paper suggests for terms that stand alone."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from pydantic import NonNegativeInt
 from sklearn.base import clone
 
-from pathdist.miml.bags import Bags, Floats, Rows, TrainingSet
+from pathdist.miml.bags import Bags, Floats, Indices, TrainingSet
 from pathdist.miml.base import BagClassifier, MemberSpec
 from pathdist.miml.predictor import Scorer
+from pathdist.settings import RandomState, check_parameters, require
 
 
+@dataclass(eq=False, repr=False)
 class TermRouter(BagClassifier):
-    """``single`` learns the columns ``terms`` of Y, and ``main`` the others."""
+    """Two learners, each for some of the terms.
 
-    def __init__(
-        self, main: BagClassifier, single: BagClassifier, terms: Sequence[int], *, random_state: Any = 0
-    ) -> None:
-        self.main = main
-        self.single = single
-        self.terms = terms
-        self.random_state = random_state
+    Parameters
+    ----------
+    main
+        The learner of the other terms.
+    single
+        The learner of ``terms``.
+    terms
+        Columns of ``Y``, from 0.
+    random_state
+        A seed or a generator. It takes the place of the two learners' own.
 
-    def _parts(self, data: TrainingSet) -> Iterator[tuple[BagClassifier, TrainingSet, Rows]]:
+    Examples
+    --------
+    >>> from pathdist.miml import GPMIML, CitationKNN
+    >>> bags = list(np.random.default_rng(0).normal(size=(60, 4, 3)))
+    >>> Y = [bag[:, :2].max(axis=0) > 1 for bag in bags]
+    >>> TermRouter(GPMIML(landmarks=16), CitationKNN(), [1]).fit(bags, Y).predict(bags[:5]).shape
+    (5, 2)
+    """
+
+    main: BagClassifier
+    single: BagClassifier
+    terms: Sequence[NonNegativeInt]
+    random_state: RandomState = field(default=0, kw_only=True)
+
+    def _routes(self, data: TrainingSet) -> Iterator[tuple[BagClassifier, TrainingSet, Indices]]:
         chosen = np.isin(range(data.targets.shape[1]), self.terms)
         for learner, columns in ((self.main, ~chosen), (self.single, chosen)):
             if columns.any():
                 yield learner, replace(data, targets=data.targets[:, columns]), np.flatnonzero(columns)
 
+    def _check(self, data: TrainingSet) -> None:
+        check_parameters(self)
+        count = data.targets.shape[1]
+        require(max(self.terms, default=0) < count, "TermRouter", "terms", f"be below {count}", self.terms)
+        for learner, own, _ in self._routes(data):
+            require(not isinstance(learner, TermRouter), "TermRouter", "learners", "not be routers", learner)
+            learner._check(own)
+
     def _plan(self, data: TrainingSet, seed: int) -> list[MemberSpec]:
-        return [
-            replace(spec, part=part)
-            for part, (learner, own, _) in enumerate(self._parts(data))
-            for spec in learner._plan(own, seed)
-        ]
+        plans = [learner._plan(own, seed) for learner, own, _ in self._routes(data)]
+        return [replace(spec, part=route) for route, plan in enumerate(plans) for spec in plan]
 
     def _fit_member(self, data: TrainingSet, spec: MemberSpec) -> Any:
-        learner, own, _ = list(self._parts(data))[spec.part]
+        learner, own, _ = list(self._routes(data))[spec.part]
         return learner._fit_member(own, replace(spec, part=0))
 
     def _combine(self, data: TrainingSet, results: dict[MemberSpec, Any]) -> Scorer:
         scorers, columns = [], []
-        for part, (learner, own, terms) in enumerate(self._parts(data)):
-            theirs = {replace(spec, part=0): result for spec, result in results.items() if spec.part == part}
+        for route, (learner, own, terms) in enumerate(self._routes(data)):
+            theirs = {replace(spec, part=0): result for spec, result in results.items() if spec.part == route}
             scorers.append(clone(learner)._combine(own, theirs))
             columns.append(terms)
         return Routes(scorers, np.concatenate(columns).argsort())
@@ -54,7 +79,7 @@ class Routes(Scorer):
     """Several scorers' terms side by side, put back in ``order``."""
 
     scorers: list[Scorer]
-    order: Rows
+    order: Indices
 
     def of_bags(self, bags: Bags) -> Floats:
         return self._joined([scorer.of_bags(bags) for scorer in self.scorers])
@@ -63,5 +88,5 @@ class Routes(Scorer):
         of_bags, of_instances = zip(*(each.of_bags_and_instances(bags) for each in self.scorers), strict=True)
         return self._joined(of_bags), self._joined(of_instances)
 
-    def _joined(self, parts: Sequence[Floats]) -> Floats:
-        return np.hstack(parts)[:, self.order]
+    def _joined(self, columns: Sequence[Floats]) -> Floats:
+        return np.hstack(columns)[:, self.order]

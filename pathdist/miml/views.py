@@ -2,35 +2,58 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from pathdist.errors import RefusedError
-from pathdist.miml.bags import Bags, Floats, Rows
+from pathdist.miml.bags import Bags, Floats, Indices
 from pathdist.miml.distances import Targets, kmeans
+from pathdist.settings import Checked, require
 
 SAMPLE_INSTANCES = 12_000  # enough to estimate a scale, a covariance and the landmarks
 OUTLIER_DEVIATIONS = 6
 
 
 @dataclass(frozen=True)
-class View:
-    """A kernel, and the prior and the pooling that go with it."""
+class View(Checked):
+    """A kernel, and the prior and the pooling that go with it.
 
-    length: float = 0.7
-    """RBF length as a multiple of the median distance, or 0 for a linear kernel."""
-    whitening: float = 0.0
-    """From 0, which only standardises each feature, towards 1, which also decorrelates them."""
+    The named views are ``local``, ``focal``, ``broad``, ``linear``, ``context``, ``pooled`` and
+    ``pooled-white``. The defaults are those of ``local``.
+
+    Parameters
+    ----------
+    length
+        The RBF's length as a multiple of the median distance, or 0 for a linear kernel.
+    whitening
+        From 0, which only standardises each feature, to just under 1, which also decorrelates them.
+    context
+        ``joined`` joins each instance with its bag's mean. ``pooled`` replaces a bag's instances by their
+        mean and extremes.
+    sharpness
+        The pooling of instance scores into the bag's: 0 is their mean, and large is their maximum.
+    prior
+        The prior variance of an instance's logit.
+    columns
+        The start and stop of the features that it sees, if not all.
+
+    Examples
+    --------
+    >>> from pathdist.miml import GPMIML
+    >>> bags = list(np.random.default_rng(0).normal(size=(60, 4, 3)))
+    >>> Y = [bag[:, :2].max(axis=0) > 1 for bag in bags]
+    >>> GPMIML(view=View(length=0, columns=(0, 2))).fit(bags, Y).score(bags, Y) > 0.7
+    True
+    """
+
+    length: NonNegativeFloat = 0.7
+    whitening: Annotated[float, Field(ge=0, lt=1)] = 0.0
     context: Literal["none", "joined", "pooled"] = "none"
-    """Join each instance with its bag's mean, or replace a bag's instances by their mean and extremes."""
-    sharpness: float = 1.0
-    """Pooling of instance scores into the bag's: 0 is their mean, and large is their maximum."""
-    prior: float = 8.0
-    """Prior variance of an instance's logit."""
-    columns: tuple[int, int] | None = None
-    """Start and stop of the features that it sees, if not all."""
+    sharpness: NonNegativeFloat = 1.0
+    prior: PositiveFloat = 8.0
+    columns: tuple[NonNegativeInt, PositiveInt] | None = None
 
 
 VIEWS = {
@@ -45,8 +68,6 @@ VIEWS = {
 
 
 def view_named(view: str | View) -> View:
-    if isinstance(view, str) and view not in VIEWS:
-        raise RefusedError(f"unknown view {view!r}; choose from {', '.join(VIEWS)}")
     return VIEWS[view] if isinstance(view, str) else view
 
 
@@ -90,6 +111,9 @@ class Kernel:
 
     @classmethod
     def fit(cls, view: View, bags: Bags, landmarks: int, rng: np.random.Generator) -> "Kernel":
+        features = bags.instances.shape[1]
+        start, stop = view.columns or (0, features)
+        require(start < stop <= features, "View", "columns", f"lie within 0 to {features}", view.columns)
         kernel = cls(view, Scaling.fit(bags.instances[:, _columns(view)], view.whitening))
         if not view.length:
             return kernel
@@ -131,7 +155,7 @@ class Basis:
 
     @classmethod
     def fit(
-        cls, view: View, bags: Bags, landmarks: int, rng: np.random.Generator, rows: Rows | None = None
+        cls, view: View, bags: Bags, landmarks: int, rng: np.random.Generator, rows: Indices | None = None
     ) -> "Basis":
         sample = bags.sample(SAMPLE_INSTANCES * (4 if view.context == "pooled" else 1), rng, rows)
         kernel = Kernel.fit(view, sample, landmarks, rng)

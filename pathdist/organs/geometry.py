@@ -7,13 +7,14 @@ A 2D image is a volume of one slice, (1, rows, columns), measured in pixels.
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 from pathdist.errors import CaseError
+from pathdist.settings import Array, Checked, require
 
 Box = tuple[slice, ...]
 
@@ -49,7 +50,7 @@ class Grid:
         """The (8, 3) corners in patient space, ``margin`` voxels beyond the outermost centres."""
         return self.to_patient(list(itertools.product(*((-margin, n - 1 + margin) for n in self.shape))))
 
-    def part(self, box: Box) -> "Grid":
+    def cropped(self, box: Box) -> "Grid":
         """The grid of ``array[box]``."""
         affine = self.affine.copy()
         affine[:3, 3] = self.to_patient([side.start for side in box])
@@ -61,14 +62,39 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Scan:
-    """A volume (i, j, k) with its voxel-to-patient ``affine``, or an image (rows, columns, 3) with none."""
+class Scan(Checked):
+    """A volume with its place in the patient, or a 2D colour image.
 
-    values: NDArray[Any]
-    affine: NDArray[np.float64] | None = None
+    Parameters
+    ----------
+    values : (i, j, k) or (rows, columns, 3)
+        Finite numbers: Hounsfield units for CT, any scale for another volume, and 0 to 255 for an image.
+    affine : (4, 4)
+        Maps (i, j, k, 1) to (right, anterior, superior, 1) in mm, as in NIfTI. None for an image.
+
+    Attributes
+    ----------
+    shape
+        The shape of a label map on this scan.
+    is_volume
+        Whether it has an affine.
+
+    Examples
+    --------
+    >>> Scan(np.zeros((64, 64, 20)), np.diag([0.8, 0.8, 2.5, 1])).shape
+    (64, 64, 20)
+    >>> Scan(np.zeros((48, 64, 3), np.uint8)).shape
+    (48, 64)
+    """
+
+    values: Annotated[NDArray[Any], Array("...")]
+    affine: Annotated[NDArray[np.float64] | None, Array("4, 4")] = None
 
     def __post_init__(self) -> None:
-        if self.values.ndim != 3 or (self.affine is None and self.values.shape[2] != 3):
+        super().__post_init__()
+        if self.affine is not None:
+            require(np.linalg.det(self.affine), "Scan", "affine", "be invertible", self.affine.tolist())
+        if self.values.ndim != 3 or 0 in self.shape or not (self.is_volume or self.values.shape[2] == 3):
             raise CaseError(
                 "a scan is a 3D array with an affine, or a (rows, columns, 3) image without one; "
                 f"got shape {self.values.shape}"
@@ -97,20 +123,27 @@ class Scan:
         return Grid(shape, affine)
 
     def upright(self, array: NDArray[Any]) -> NDArray[Any]:
-        """View an array of ``shape`` with its axes turned and flipped to lie nearest to (z, y, x)."""
+        """View an array of ``shape`` with its axes turned and flipped to lie nearest to (z, y, x).
+
+        :meta private:
+        """
         if self.affine is None:
             return array[None]
         order, flipped = self._orientation()
         return np.flip(array.transpose(order), tuple(np.flatnonzero(flipped)))
 
     def as_stored(self, upright: NDArray[Any]) -> NDArray[Any]:
-        """Undo ``upright``."""
+        """Undo ``upright``.
+
+        :meta private:
+        """
         if self.affine is None:
             return upright[0]
         order, flipped = self._orientation()
         return np.flip(upright, tuple(np.flatnonzero(flipped))).transpose(np.argsort(order))
 
     def _orientation(self) -> tuple[tuple[int, ...], NDArray[np.bool_]]:
+        # nibabel's io_orientation adds 0.2 s of import, and orders the axes of some oblique scans otherwise.
         assert self.affine is not None
         axes = self.affine[2::-1, :3] / np.linalg.norm(self.affine[:3, :3], axis=0)
         order = max(itertools.permutations(range(3)), key=lambda order: np.abs(axes[range(3), order]).sum())
@@ -166,7 +199,7 @@ def paint(organs: Iterable[tuple[int, NDArray[Any], Grid]], target: Grid) -> NDA
     best, total = np.zeros_like(labels), np.zeros_like(labels)
     for label, probability, grid, box in boxed:
         for slab in _slabs(box):
-            share = np.rint(255 * resample(probability, grid, target.part(slab))).astype(np.uint8)
+            share = np.rint(255 * resample(probability, grid, target.cropped(slab))).astype(np.uint8)
             labels[slab][share > best[slab]] = label
             np.maximum(best[slab], share, out=best[slab])
             total[slab] += np.minimum(share, 255 - total[slab])
@@ -194,18 +227,17 @@ def origin(box: Box) -> NDArray[np.int64]:
 def _slabs(box: Box, voxels: int = 8_000_000) -> list[Box]:
     depth, rows, columns = box
     step = max(1, voxels // ((rows.stop - rows.start) * (columns.stop - columns.start)))
-    return [
-        (slice(z, min(z + step, depth.stop)), rows, columns) for z in range(depth.start, depth.stop, step)
-    ]
+    firsts = range(depth.start, depth.stop, step)
+    return [(slice(z, min(z + step, depth.stop)), rows, columns) for z in firsts]
 
 
 def _block_means(values: NDArray[Any], axis: int, factor: int) -> NDArray[np.float32]:
     lines = np.moveaxis(values, axis, 0)
     sums = lines[::factor].astype(np.float32)
     for first in range(1, factor):
-        part = lines[first::factor]
-        sums[: len(part)] += part
-        sums[len(part) :] += lines[-1]
+        every = lines[first::factor]
+        sums[: len(every)] += every
+        sums[len(every) :] += lines[-1]
     sums /= factor
     return np.moveaxis(sums, 0, axis)
 

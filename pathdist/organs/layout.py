@@ -28,7 +28,31 @@ _IMPLAUSIBLE_SHIFT, _IMPLAUSIBLE_SIZE = 5.5, 4.0
 
 @dataclass(frozen=True)
 class Organs:
-    """Per organ: (z, y, x) centre and extent in mm (NaN if absent), size in cubic mm, and if it is cut."""
+    """The place and size of each organ in a `Segmentation`. In a 2D image, lengths are in pixels.
+
+    Attributes
+    ----------
+    centres : (organs, 3)
+        The centre of mass as (superior, anterior, right), in mm. NaN for an absent organ.
+    extents : (organs, 3)
+        The sides of its bounding box, in the same order and in mm. NaN for an absent organ.
+    sizes : (organs,)
+        In cubic mm. 0 for an absent organ.
+    truncated : (organs,)
+        Whether it touches the edge of the scan.
+
+    Examples
+    --------
+    >>> from pathdist.organs import OrgansSettings, Scan, Truth, train
+    >>> from pathdist.simulate import simulate_ct
+    >>> cts = [simulate_ct((38, 29, 27), rng=np.random.default_rng(seed)) for seed in range(3)]
+    >>> scans, truths = [Scan(ct.values, ct.affine) for ct in cts], [Truth.of(ct.labels, [1]) for ct in cts]
+    >>> quick = OrgansSettings(patches={"count": 1000, "features": 100}, refine={"rounds": 0})
+    >>> model = train(scans[:2], truths[:2], ["liver"], settings=quick)
+    >>> organs = model.segment(scans[2]).organs
+    >>> dict(zip(model.names, organs.sizes))["liver"] / 1000 > 300  # millilitres
+    np.True_
+    """
 
     centres: NDArray[np.float64]
     extents: NDArray[np.float64]
@@ -36,17 +60,17 @@ class Organs:
     truncated: NDArray[np.bool_]
 
     def select(self, organs: Sequence[int]) -> "Organs":
-        """Return these organs, in this order; -1 gives an absent one."""
+        """Return these organs, in this order; -1 gives an absent one.
+
+        :meta private:
+        """
         nowhere, rows = np.full((1, 3), np.nan), list(organs)
-        return Organs(
-            np.vstack([self.centres, nowhere])[rows],
-            np.vstack([self.extents, nowhere])[rows],
-            np.append(self.sizes, 0)[rows],
-            np.append(self.truncated, False)[rows],
-        )
+        centres, extents = (np.vstack([each, nowhere])[rows] for each in (self.centres, self.extents))
+        sizes, truncated = np.append(self.sizes, 0)[rows], np.append(self.truncated, False)[rows]
+        return Organs(centres, extents, sizes, truncated)
 
 
-def describe(labels: NDArray[np.uint8], grid: Grid, count: int) -> Organs:
+def measure_organs(labels: NDArray[np.uint8], grid: Grid, count: int) -> Organs:
     """Measure organs 1 to ``count`` of an upright label map."""
     centres, extents = np.full((2, count, 3), np.nan)
     organs = Organs(centres, extents, np.zeros(count), np.zeros(count, bool))
@@ -70,7 +94,7 @@ def mean_index(weights: NDArray) -> NDArray[np.float64]:
 class Layout:
     """The statistics of every pair (i, j) of organs, from which the tree over any subset follows.
 
-    ``shifts`` (organs, organs, 3) and ``covariances`` (organs, organs, 3, 3) describe centre j less
+    ``shifts`` (organs, organs, 3) and ``covariances`` (organs, organs, 3, 3) are those of centre j less
     centre i. ``presence`` is the share of the scans that contoured an organ in which it is present.
     """
 
@@ -128,25 +152,24 @@ class Layout:
         missing = np.flatnonzero((found.sizes == 0) & (self.presence == 1)).tolist()
         if not present:
             return ["no organ was found"] if missing else []
-        doubts = []
+        warnings = []
         for organ in present:
             if abs(self._size_scores(organ, found)[organ]) > _IMPLAUSIBLE_SIZE:
                 ratio = found.sizes[organ] / np.exp(self.log_sizes[organ])
-                doubts.append(f"{names[organ]} is {ratio:.2g} times its usual size")
+                warnings.append(f"{names[organ]} is {ratio:.2g} times its usual size")
         for parent, child in self.tree(present):
             if self._shift_squares(parent, child, found, found)[parent, child] > _IMPLAUSIBLE_SHIFT**2:
-                gap = np.linalg.norm(
-                    found.centres[child] - found.centres[parent] - self.shifts[parent, child]
-                )
+                shift = found.centres[child] - found.centres[parent]
+                gap = np.linalg.norm(shift - self.shifts[parent, child])
                 unit = "mm" if grid.shape[0] > 1 else "pixels"
-                doubts.append(f"{names[child]} is {gap:.0f} {unit} from its usual place by {names[parent]}")
+                warnings.append(f"{names[child]} is {gap:.0f} {unit} from its usual place by {names[parent]}")
         information, to_index = self.information(), np.linalg.inv(grid.affine)
         for organ in missing:
             guide = max(present, key=lambda other: information[other, organ])
             expected = (to_index @ [*(found.centres[guide] + self.shifts[guide, organ])[::-1], 1])[:3]
             if 2 * len(missing) > len(names) or ((expected > -0.5) & (expected + 0.5 < grid.shape)).all():
-                doubts.append(f"{names[organ]} was not found")
-        return doubts
+                warnings.append(f"{names[organ]} was not found")
+        return warnings
 
     def _size_scores(self, organ: int, seen: Organs) -> NDArray[np.float64]:
         """Standard scores of log size. An organ that the scan cuts may be as small as it likes."""

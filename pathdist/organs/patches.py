@@ -33,9 +33,7 @@ class Patches:
 
     def centre_labels(self, plan: Plan) -> NDArray[np.uint8]:
         """Return the (patches, z, y, x) label patches, without the search margin."""
-        return self.labels[
-            :, *(slice(s, s + 2 * r + 1) for s, r in zip(plan.search, plan.radius, strict=True))
-        ]
+        return self.labels[:, *map(slice, plan.search, plan.search + 2 * plan.radius + 1)]
 
 
 def sample_patches(
@@ -54,10 +52,10 @@ def sample_patches(
     return join_patches(patches), np.concatenate(features, axis=1)
 
 
-def join_patches(parts: Sequence[Patches]) -> Patches:
+def join_patches(sampled: Sequence[Patches]) -> Patches:
     """Put the patches of several scans one after another."""
     names = [field.name for field in dataclasses.fields(Patches)]
-    return Patches(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+    return Patches(*(np.concatenate([getattr(one, name) for one in sampled]) for name in names))
 
 
 def shifts(plan: Plan) -> NDArray[np.int64]:
@@ -102,7 +100,7 @@ def _windows(
 def _moments(images: NDArray[np.uint8], plan: Plan) -> NDArray[np.float32]:
     masks = np.zeros((len(shifts(plan)), *images.shape[1:]))
     for mask, start in zip(masks, shifts(plan), strict=True):
-        mask[:, *(slice(s, s + 2 * r + 1) for s, r in zip(start, plan.radius, strict=True))] = 1
+        mask[:, *map(slice, start, start + 2 * plan.radius + 1)] = 1
     weights = masks.reshape(len(masks), -1).T
     flat, size = images.reshape(-1, len(weights)).astype(np.float64), masks[0].sum()
     sums, squares = flat @ weights, np.square(flat) @ weights

@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import PositiveInt
 from scipy import ndimage
 
 from pathdist.errors import CaseError, RefusedError, SkippedCase
 from pathdist.organs.features import draw_probes
 from pathdist.organs.geometry import Grid, Scan, paint, resample, widened, working_grid
-from pathdist.organs.layout import Layout, Organs, describe, fit_layout, mean_index
+from pathdist.organs.layout import Layout, Organs, fit_layout, mean_index, measure_organs
 from pathdist.organs.settings import OrgansSettings
+from pathdist.settings import Array, Checked, check_arguments, require
 
 # Hounsfield units and the grey levels that they become: half of the range is spent on soft tissue.
 _HOUNSFIELD, _GREY = (-1024, -200, 200, 1500), (0, 51, 179, 255)
@@ -20,6 +23,7 @@ BODY_GREY = 25
 _BELOW_ANY_MRI = -50
 _MAX_ANISOTROPY = 2.0
 _MAX_ORGANS = 255
+LabelMap = Annotated[NDArray, Array("...", "iu", low=0)]
 _REACH = {"volume": 30, "image": 64}
 _RADIUS = {"volume": 3, "image": 7}
 # How far a mirrored organ may lie from its partner, in that organ's widths, and differ in log size.
@@ -27,22 +31,52 @@ _MIRROR_SHIFT, _MIRROR_SIZE = 0.35, 0.5
 
 
 @dataclass(frozen=True)
-class Truth:
-    """``labels`` of the scan's shape, with organs numbered from 1, and (organs,) which were ``contoured``.
+class Truth(Checked):
+    """The organs that were drawn on one scan. `of` makes it from any label map.
 
-    Of an organ that was not contoured nothing is known: any voxel labelled 0 may belong to it.
+    Parameters
+    ----------
+    labels
+        Integers of the scan's ``shape``, with organs numbered from 1 and 0 elsewhere.
+    contoured : (organs,)
+        Which organs were drawn. Of the others nothing is known: any voxel labelled 0 may belong to them.
+
+    Examples
+    --------
+    >>> truth = Truth.of(np.array([[0, 7], [7, 3]]), [7, 3, 9])
+    >>> truth.labels.tolist(), truth.contoured.tolist()
+    ([[0, 1], [1, 2]], [True, True, False])
     """
 
-    labels: NDArray[np.uint8]
-    contoured: NDArray[np.bool_]
+    labels: Annotated[NDArray[np.uint8], Array("...", "iu")]
+    contoured: Annotated[NDArray[np.bool_], Array("organs", "b")]
 
     @classmethod
-    def of(cls, mask: NDArray, values: Sequence[int], *, absent: str = "unknown") -> "Truth":
-        """Number a label map's ``values`` from 1. Those that it lacks are ``absent``: see the setting."""
+    @check_arguments
+    def of(cls, mask: LabelMap, values: Sequence[PositiveInt], *, absent: str = "unknown") -> "Truth":
+        """Number some of a label map's values from 1.
+
+        Parameters
+        ----------
+        mask
+            Integers of the scan's ``shape``, none below 0.
+        values
+            Each organ's value in the mask: at most 255, distinct and above 0. Other values become 0.
+        absent
+            What it means that the mask lacks a value: ``unknown``, the organ was not contoured, or
+            ``background``, it is not there.
+
+        Returns
+        -------
+        Truth
+            With the organs in the order of ``values``.
+        """
         if len(values) > _MAX_ORGANS:
             raise CaseError(
                 f"mask: it has {len(values):,} values; a label map may have {_MAX_ORGANS} classes"
             )
+        require(len(set(values)) == len(values), "Truth.of", "values", "be distinct", values)
+        require(absent in ("unknown", "background"), "Truth.of", "absent", "be unknown or background", absent)
         numbers = np.zeros(max(int(mask.max()), *values, 0) + 1, np.uint8)
         numbers[list(values)] = np.arange(1, len(values) + 1)
         present = np.isin(values, values_in(mask))
@@ -116,14 +150,10 @@ class Plan:
         image, grid = self.prepare(scan)
         upright, source = scan.upright(truth.labels), scan.grid
         margin = 2 * np.ceil(grid.spacing / source.spacing).astype(int)
-        boxes = {
-            label: widened(box, margin, upright.shape)
-            for label, box in enumerate(ndimage.find_objects(upright), 1)
-            if box
-        }
-        labels = paint(
-            ((n, (upright[b] == n).view(np.uint8), source.part(b)) for n, b in boxes.items()), grid
-        )
+        tight = enumerate(ndimage.find_objects(upright), 1)
+        boxes = {label: widened(box, margin, upright.shape) for label, box in tight if box}
+        masks = ((n, (upright[box] == n).view(np.uint8), source.cropped(box)) for n, box in boxes.items())
+        labels = paint(masks, grid)
         known = np.append(True, truth.contoured)
         views = [(image, labels, known)]
         if self.mirror is not None:
@@ -163,7 +193,7 @@ def survey(scan: Scan, truth: Truth) -> Survey:
         body = scan.upright(scan.values)[::2, ::2, ::2] > np.interp(BODY_GREY, _GREY, _HOUNSFIELD)
         if body.any():
             middle = 2 * mean_index(body)
-    organs = describe(scan.upright(truth.labels), grid, len(truth.contoured))
+    organs = measure_organs(scan.upright(truth.labels), grid, len(truth.contoured))
     midline = float(grid.to_patient(middle)[0])
     return Survey(kind, grid.spacing, grid.spacing * grid.shape, midline, truth.contoured, organs)
 

@@ -1,14 +1,16 @@
-"""Training as pure steps. ``train`` runs them in turn; a cluster may run each unit anywhere.
+"""Training as pure steps. ``train`` runs them in turn; a cluster may run each work item anywhere.
 
 survey (each scan) -> make_plan -> sample_patches (each scan) -> forest_data -> grow_fold_tree (each tree)
--> rehearse (each scan) -> fit_refiner (each organ) -> assemble
+-> out_of_fold_sites (each scan) -> fit_refiner (each organ) -> assemble
 """
 
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from pydantic import Field, NonNegativeInt
 
 from pathdist.evaluation import patient_folds
 from pathdist.organs.geometry import Scan, working_grid
@@ -20,10 +22,11 @@ from pathdist.organs.settings import OrgansSettings
 from pathdist.organs.sites import Site, agreements, find_sites
 from pathdist.organs.trees import TreeData, Trees, grow_tree, tree_data
 from pathdist.organs.voting import PatchForest, patch_forest, vote
+from pathdist.settings import Array, check_arguments, require
 
 _FOLDS = 4
-# Robust standard deviations, and at least a share, below the rehearsals' median agreement.
-# Rehearsals have a fraction of the trees, so new scans agree more than they do.
+# Robust standard deviations, and at least a share, below the median agreement of the out-of-fold votes.
+# Those come from a fraction of the trees, so the votes on a new scan agree more.
 _AGREEMENT_DEVIATIONS, _AGREEMENT_MARGIN = 2.0, 0.1
 
 
@@ -32,35 +35,78 @@ class Step(IntEnum):
 
     PLAN, FOLDS, PATCHES, DATA, TREE, REFINER = range(6)
 
-    def rng(self, seed: int, unit: int = 0) -> np.random.Generator:
-        return np.random.default_rng([seed, self, unit])
+    def rng(self, seed: int, index: int = 0) -> np.random.Generator:
+        return np.random.default_rng([seed, self, index])
 
 
+@check_arguments
 def train(
-    scans: Sequence[Scan],
+    scans: Annotated[Sequence[Scan], Field(min_length=1)],
     truths: Sequence[Truth],
     names: Sequence[str],
     *,
-    patients: ArrayLike | None = None,
+    patients: Annotated[ArrayLike | None, Array("scans", kinds=None)] = None,
     settings: OrgansSettings | None = None,
-    seed: int = 0,
+    seed: NonNegativeInt = 0,
 ) -> Segmenter:
-    """Train in this process. ``names`` are those of labels 1, 2...; by default each scan is a patient."""
+    """Train a segmenter in this process.
+
+    Parameters
+    ----------
+    scans
+        All volumes, or all 2D images.
+    truths
+        One for each scan. Every organ must be in at least one.
+    names
+        The organs of labels 1, 2 and so on.
+    patients : (scans,)
+        Each scan's patient. By default each scan has its own.
+    settings
+        By default those of ``OrgansSettings()``.
+    seed
+        The same seed gives the same model.
+
+    Returns
+    -------
+    Segmenter
+        The model.
+
+    References
+    ----------
+    Konukoglu and others, Medical Image Analysis 17(7), 2013.
+
+    Chow and Liu, "Approximating discrete probability distributions with dependence trees", 1968.
+
+    Examples
+    --------
+    >>> from pathdist.organs import OrgansSettings, Scan, Truth, train
+    >>> from pathdist.simulate import simulate_ct
+    >>> cts = [simulate_ct((38, 29, 27), rng=np.random.default_rng(seed)) for seed in range(3)]
+    >>> scans, truths = [Scan(ct.values, ct.affine) for ct in cts], [Truth.of(ct.labels, [1]) for ct in cts]
+    >>> quick = OrgansSettings(patches={"count": 1000, "features": 100}, refine={"rounds": 0})
+    >>> model = train(scans[:2], truths[:2], ["liver"], settings=quick)
+    >>> model.names
+    ('liver',)
+    """
+    patients = np.arange(len(scans)) if patients is None else np.asarray(patients)
+    for name, count in (("truths", len(truths)), ("patients", len(patients))):
+        require(count == len(scans), "train", name, f"have {len(scans)} items", count)
+    for truth in truths:
+        organs = max(len(truth.contoured), int(truth.labels.max()))
+        require(len(truth.contoured) == organs == len(names), "train", "names", f"number {organs}", names)
     cases = list(zip(scans, truths, strict=True))
     surveys = [survey(*case) for case in cases]
     plan = make_plan(surveys, settings or OrgansSettings(), Step.PLAN.rng(seed))
-    folds = assign_folds(np.arange(len(cases)) if patients is None else patients, surveys, plan, seed)
+    folds = assign_folds(patients, surveys, plan, seed)
     sampled = [sample_patches(*case, plan, Step.PATCHES.rng(seed, i)) for i, case in enumerate(cases)]
-    patches = join_patches([part for part, _ in sampled])
-    patch_folds = np.repeat(folds, [len(part.labels) for part, _ in sampled])
+    patches = join_patches([drawn for drawn, _ in sampled])
+    patch_folds = np.repeat(folds, [len(drawn.labels) for drawn, _ in sampled])
     data = forest_data(np.concatenate([features for _, features in sampled], axis=1), patches, plan, seed)
     trees = [grow_fold_tree(data, patch_folds, i, plan, seed) for i in range(plan.settings.forest.trees)]
     unseen = unseen_forests(plan, patches, trees, folds)
-    rehearsals = [
-        out_of_fold_sites(*case, unseen[fold]) for case, fold in zip(cases, folds, strict=True) if fold >= 0
-    ]
-    refiners = [fit_refiner(n, rehearsals, plan, Step.REFINER.rng(seed, n)) for n in range(1, len(names) + 1)]
-    agreed = [agreements(sites, len(names)) for sites in rehearsals]
+    sites = [out_of_fold_sites(*cases[i], unseen[fold]) for i, fold in enumerate(folds) if fold >= 0]
+    refiners = [fit_refiner(n, sites, plan, Step.REFINER.rng(seed, n)) for n in range(1, len(names) + 1)]
+    agreed = [agreements(own, len(names)) for own in sites]
     return assemble(names, patch_forest(plan, patches, trees), refiners, agreed)
 
 
@@ -111,10 +157,10 @@ def out_of_fold_sites(scan: Scan, truth: Truth, forest: PatchForest) -> list[Sit
 
 
 def assemble(
-    names: Sequence[str], forest: PatchForest, refiners: list[Refiner | None], rehearsed: Sequence[NDArray]
+    names: Sequence[str], forest: PatchForest, refiners: list[Refiner | None], agreed: Sequence[NDArray]
 ) -> Segmenter:
-    """Make the model. From the `agreements` of the rehearsals it learns what is usual, and what too low."""
-    table = np.reshape(rehearsed, (-1, len(names)))
+    """Make the model. The `agreements` of the out-of-fold votes show what is usual, and what too low."""
+    table = np.reshape(agreed, (-1, len(names)))
     usual = np.array([np.median(column[column > 0]) if column.any() else 0 for column in table.T], float)
     scans, least = np.array([row[row > 0].mean() for row in table if row.any()]), 0.0
     if len(scans):

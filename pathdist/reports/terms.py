@@ -1,4 +1,4 @@
-"""Terms in a report's text: which are present, which are denied and which are in doubt."""
+"""Terms in a report's text: which are present, which are denied and which are uncertain."""
 
 import re
 import unicodedata
@@ -10,6 +10,7 @@ from typing import Literal
 from pathdist.reports.scope import Mention, Reading, read
 from pathdist.reports.skin_terms import SKIN_VOCABULARY
 from pathdist.reports.vocabulary import HAN, Index, Matcher, Vocabulary, fold
+from pathdist.settings import require
 
 Status = Literal["present", "negated", "uncertain"]
 
@@ -33,10 +34,8 @@ _NEGATIVE_HEADING = re.compile(
 )
 _OPEN_END = re.compile(
     r"(?:[,，、(（/]|(?<!: )(?<!:)\b(?:no|not|nor|or|and|of|for|the|an|any|is|are|was|were|be|with|without|"
-    r"shows?|"
-    r"significant|definite|obvious|possible|probable|cannot|may|granular|basal|spinous|lymphocytic|horn|"
-    r"cell)|"
-    r"[及和与或伴未]|(?<![:：])(?<!: )(?:未见|无|可疑)(?:明显|明确|明)?)$",
+    r"shows?|significant|definite|obvious|possible|probable|cannot|may|granular|basal|spinous|lymphocytic|"
+    r"horn|cell)|[及和与或伴未]|(?<![:：])(?<!: )(?:未见|无|可疑)(?:明显|明确|明)?)$",
     re.I,
 )
 _OPEN_START = re.compile(
@@ -50,7 +49,22 @@ _HAN = re.compile(f"[{HAN}]")
 
 @dataclass(frozen=True)
 class Finding:
-    """A term that a report names, and the words that decided its status."""
+    """A term that a report names. `find_terms` makes it.
+
+    Attributes
+    ----------
+    term
+        Its name in the vocabulary.
+    status
+        ``present``, ``negated`` or ``uncertain``.
+    evidence
+        The words that decided the status.
+
+    Examples
+    --------
+    >>> find_terms("No horn cysts seen.")
+    [Finding(term='horn cyst', status='negated', evidence='No horn cysts seen.')]
+    """
 
     term: str
     status: Status
@@ -58,14 +72,31 @@ class Finding:
 
 
 def find_terms(report: str, vocabulary: Vocabulary = SKIN_VOCABULARY) -> list[Finding]:
-    """Return one finding for each term that ``report`` names, in the vocabulary's order.
+    """Find which terms a report asserts, denies or hedges on.
 
-    A term that is both asserted and denied is uncertain, unless the denial is of one part only ("no
+    A term that is both asserted and denied is uncertain, unless the denial is of one place only ("no
     parakeratosis at the margins"). One named only in the history or the differential is uncertain too.
 
+    Parameters
+    ----------
+    report
+        Text in English or Chinese.
+    vocabulary
+        The terms to look for; by default `SKIN_VOCABULARY`.
+
+    Returns
+    -------
+    list of Finding
+        One for each term that the report names, in the vocabulary's order.
+
+    Examples
+    --------
     >>> [(f.term, f.status) for f in find_terms("Acanthosis without parakeratosis. 可疑角囊肿。")]
     [('parakeratosis', 'negated'), ('acanthosis', 'present'), ('horn cyst', 'uncertain')]
     """
+    # Not check_arguments, which adds a sixth to the time of a short report.
+    require(isinstance(report, str), "find_terms", "report", "be text", type(report).__name__)
+    require(isinstance(vocabulary, Vocabulary), "find_terms", "vocabulary", "be a Vocabulary", vocabulary)
     evidence: dict[int, dict[Reading, str]] = {}
     for sentence in _sentences(_unwrapped(report)):
         for term, reading, words in _read(sentence, vocabulary.index):
@@ -124,7 +155,7 @@ def _mentions(text: str, matchers: Iterable[Matcher]) -> list[tuple[Matcher, Men
 
 
 def _sentences(text: str) -> Iterator[str]:
-    """Cut at sure sentence ends only, to keep the work local. The cues know the doubtful ones."""
+    """Cut at sure sentence ends only, to keep the work local. The cues know the ambiguous ones."""
     start = 0
     for end in [*(found.end() for found in _SENTENCE_END.finditer(text)), len(text)]:
         while end - start > _LONGEST_SENTENCE:
@@ -140,9 +171,8 @@ def _sentences(text: str) -> Iterator[str]:
 def _unwrapped(report: str) -> str:
     """Join the lines that a fixed width broke. The line breaks that remain end a statement."""
     if not report.isascii():
-        report = _LIGATURE.sub(
-            lambda found: unicodedata.normalize("NFKC", found[0]), _INVISIBLE.sub("", report)
-        )
+        report = _INVISIBLE.sub("", report)
+        report = _LIGATURE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), report)
     lines = [" ".join(_ANSWER.sub(": ", line).split()) for line in report.splitlines()] or [""]
     pieces = [lines[0]]
     opening = previous = lines[0]
@@ -174,6 +204,5 @@ def _continues(opening: str, previous: str, line: str) -> bool:
     if line[0].islower():
         return not opening.islower() or len(previous) >= _FULL_LINE // 2 + 10
     width = len(previous) + len(_HAN.findall(previous))
-    return (line.isupper() and width >= _FULL_LINE) or (
-        bool(_HAN.match(line)) and width >= _FULL_LINE * 2 // 3
-    )
+    full_in_chinese = bool(_HAN.match(line)) and width >= _FULL_LINE * 2 // 3
+    return full_in_chinese or (line.isupper() and width >= _FULL_LINE)

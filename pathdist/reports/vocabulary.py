@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pathdist.errors import RefusedError
+from pathdist.settings import Checked
 
 HAN = "\u3400-\u9fff"
 # Chinese has no spaces between words, so only other letters can run on into a word.
@@ -21,9 +22,8 @@ _TRADITIONAL = (
 _SIMPLIFIED = (
     "过层颗见脓肿细润变缩间样显无没与发现确虑阴质头状团轻区弥广规则围积减倾怀难断评缘余边诊临仅并为较"
 )
-_SAME_LENGTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
-    "‐‑‒–—−‘’【】İ" + _TRADITIONAL, "------''()i" + _SIMPLIFIED
-)
+_SAME_LENGTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_SAME_LENGTH |= str.maketrans("‐‑‒–—−‘’【】İ" + _TRADITIONAL, "------''()i" + _SIMPLIFIED)
 _LIST_SEPARATOR = re.compile(r"[;；|\n]")
 _LOOSE_SEPARATOR = re.compile(r"[,，、]")
 _SPELLING_PIECE = re.compile(rf"\.\.\.|\*|[{HAN}]|[^\W_{HAN}]+|[^\s_-]")
@@ -31,13 +31,30 @@ _GAP = rf"((?:[\s-]+[^\W{HAN}]+){{0,4}}?[\s-]+|[{HAN}]{{0,8}}?)"
 
 
 @dataclass(frozen=True)
-class Term:
-    """A finding. Its name is a spelling too.
+class Term(Checked):
+    """A finding, and the ways that people write it.
 
-    In ``spellings``, case, hyphens and a plural do not matter, ``*`` ends a word in any way and ``...``
-    stands for a few words. ``patterns`` and ``near_misses`` are regular expressions for lower-case text,
-    tried where one of the ``stems`` occurs; a near miss makes the term uncertain. A negation or a hedge
-    inside a match counts only within a capturing group.
+    Parameters
+    ----------
+    name
+        What results call it. It is a spelling too.
+    spellings
+        Case, hyphens and a plural do not matter. ``*`` ends a word in any way, and ``...`` stands for a few
+        words.
+    stems
+        The patterns and near misses are tried only where one of these occurs.
+    patterns
+        Regular expressions for lower-case text, which take the place of the name and the spellings. A
+        negation or a hedge inside a match counts only within a capturing group.
+    near_misses
+        Regular expressions that make the term uncertain.
+
+    Examples
+    --------
+    >>> from pathdist.reports import find_terms
+    >>> vocabulary = Vocabulary([Term("H. pylori", ["helicobacter*"])])
+    >>> find_terms("No Helicobacter organisms.", vocabulary)[0].status
+    'negated'
     """
 
     name: str
@@ -73,12 +90,29 @@ class Index:
 
 
 @dataclass(frozen=True)
-class Vocabulary:
-    """Terms in the order that results list them."""
+class Vocabulary(Checked):
+    """The terms that images are annotated with.
+
+    Parameters
+    ----------
+    entries
+        Each a `Term` with a name of its own, in the order that results list them.
+
+    Attributes
+    ----------
+    terms
+        Their names.
+
+    Examples
+    --------
+    >>> Vocabulary([Term("adenoma"), Term("polyp", ["息肉"])]).named("息肉")
+    ('polyp',)
+    """
 
     entries: tuple[Term, ...]
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         seen: set[str] = set()
         for name in self.terms:
             if not spelling_key(name):
@@ -112,7 +146,18 @@ class Vocabulary:
         return Index(self.matchers)
 
     def named(self, text: str) -> tuple[str, ...]:
-        """Return the terms that ``text``, as a whole, is a name or a spelling of."""
+        """Look up a label.
+
+        Parameters
+        ----------
+        text
+            A name or a spelling, as a whole.
+
+        Returns
+        -------
+        tuple of str
+            The terms that it stands for; none if it is unknown.
+        """
         if text not in self._named:
             names = [name for name in self.terms if spelling_key(name) == spelling_key(text)]
             matchers = (matcher for matcher in self.matchers if not matcher.near_miss)
@@ -134,7 +179,7 @@ def parse_labels(cell: str, vocabulary: Vocabulary | None = None) -> list[str]:
     >>> parse_labels("Adenoma；polyp ; adenoma;")
     ['Adenoma', 'polyp']
     """
-    labels = [label for part in _LIST_SEPARATOR.split(cell) if (label := " ".join(part.split()))]
+    labels = [label for written in _LIST_SEPARATOR.split(cell) if (label := " ".join(written.split()))]
     if vocabulary is None:
         first: dict[str, str] = {}
         for label in labels:
@@ -143,12 +188,12 @@ def parse_labels(cell: str, vocabulary: Vocabulary | None = None) -> list[str]:
     terms: list[str] = []
     unknown = []
     for label in labels:
-        parts = [label] if vocabulary.named(label) else _LOOSE_SEPARATOR.split(label)
-        for part in filter(None, map(str.strip, parts)):
-            terms += vocabulary.named(part)
-            if not vocabulary.named(part):
-                nearest = difflib.get_close_matches(part.lower(), vocabulary.terms, n=1)
-                unknown.append(f"{part!r}" + "".join(f" (did you mean {name!r}?)" for name in nearest))
+        names = [label] if vocabulary.named(label) else _LOOSE_SEPARATOR.split(label)
+        for written in filter(None, map(str.strip, names)):
+            terms += vocabulary.named(written)
+            if not vocabulary.named(written):
+                nearest = difflib.get_close_matches(written.lower(), vocabulary.terms, n=1)
+                unknown.append(f"{written!r}" + "".join(f" (did you mean {name!r}?)" for name in nearest))
     if unknown:
         raise RefusedError(f"not in the vocabulary: {', '.join(unknown)}")
     return list(dict.fromkeys(terms))
@@ -186,7 +231,6 @@ def _literal(term: int, spelling: str) -> Matcher:
         stem = stem.removesuffix("y")
     if text.endswith("-"):  # as in HER2-
         regex += "-"
-    start, end = (
-        "" if re.match(f"[{HAN}]", piece) else edge for piece, edge in ((text, WORD_START), (last, WORD_END))
-    )
+    start = "" if re.match(f"[{HAN}]", text) else WORD_START
+    end = "" if re.match(f"[{HAN}]", last) else WORD_END
     return Matcher(term, (stem,), re.compile(start + regex + end), literal=True)
