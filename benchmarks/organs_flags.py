@@ -39,7 +39,7 @@ def main():
         found = [segmenter.segment(scan) for scan in scans]
         layout = segmenter.forest.plan.layout
         by_tree = [
-            layout.doubts(f.organs, s.grid, segmenter.names) for f, s in zip(found, scans, strict=True)
+            layout.warnings(f.organs, s.grid, segmenter.names) for f, s in zip(found, scans, strict=True)
         ]
         counts = [sum(map(bool, doubts)) for doubts in ([f.doubts for f in found], by_tree)]
         agreed = [f.agreement for f in found]

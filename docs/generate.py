@@ -1,10 +1,11 @@
-"""Write the reference pages from the declarations in the source: ``python docs/generate.py``."""
+"""Write the reference pages from the declarations in the source: ``python -m docs.generate``."""
 
 import importlib
 import json
 import pkgutil
 from pathlib import Path
 
+from docs import api
 from pathdist.settings import Settings
 from pathdist_jobs import tasks
 from pathdist_jobs.runtime.stage import Stage
@@ -89,7 +90,7 @@ def stages():
 def pages():
     """Return each page with everything after its marker written afresh."""
     parts = {"settings.md": settings, "outputs.md": results, "formats.md": stages}
-    return {
+    return {DOCS / "api.md": api.page()} | {
         DOCS / name: (DOCS / name).read_text("utf-8").partition(START)[0] + START + "".join(part())
         for name, part in parts.items()
     }

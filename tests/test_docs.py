@@ -13,7 +13,7 @@ PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
 
 def test_the_reference_pages_match_the_declarations():
     stale = [path.name for path, text in pages().items() if path.read_text("utf-8") != text]
-    assert stale == [], "run: python docs/generate.py"
+    assert stale == [], "run: python -m docs.generate"
 
 
 def test_every_link_leads_to_a_page_and_a_heading():

@@ -56,7 +56,7 @@ class Detector:
         return Spots.ranked(candidates.xy_mm, scores)
 
     def scan(self, tissue: Tissue, band: int = 0, bands: int = 1) -> Spots:
-        """Scan densely: all of the breast, or one of several ``bands`` of rows for ``join_parts``."""
+        """Scan densely: all of the breast, or one of several ``bands`` of rows for ``join_bands``."""
         assert isinstance(self.classifier, KernelExpansion)
         scan = self.settings.scan
         filtered = high_passed(tissue, scan)
@@ -67,10 +67,10 @@ class Detector:
         rows = [range(top, top + height) for top in tops]
         strips = [scan_rows(filtered, strip, self.classifier, self.screen, radius) for strip in rows]
         found = [Spots.ranked(tissue.to_mm(xy), scores) for xy, scores in strips]
-        return join_parts(found, spot_count(tissue, self.settings))
+        return join_bands(found, spot_count(tissue, self.settings))
 
 
-def join_parts(bands: Sequence[Spots], count: int) -> Spots:
+def join_bands(bands: Sequence[Spots], count: int) -> Spots:
     """Return the best ``count`` spots of the bands of one image."""
     xy_mm = np.concatenate([np.empty((0, 2)), *(band.xy_mm for band in bands)])
     scores = np.concatenate([[], *(band.scores for band in bands)])

@@ -112,11 +112,6 @@ class TrainingSet:
         numbers = np.arange(len(distinct)).repeat([len(rows) for rows in rows_of_group])
         return cls(Bags.of([arrays[row] for row in order]), targets[order], numbers)
 
-    def subset(self, rows: Indices, terms: Indices) -> "TrainingSet":
-        """Return some bags and terms, in the order given."""
-        groups = np.unique(self.groups[rows], return_inverse=True)[1]
-        return TrainingSet(self.bags.take(rows), self.targets[np.ix_(rows, terms)], groups)
-
     @property
     def prevalence(self) -> Floats:
         """(terms,): the share of bags with each term, kept off 0 and 1."""

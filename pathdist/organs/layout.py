@@ -146,7 +146,7 @@ class Layout:
             chosen[child] = int(best[child][chosen[parent]])
         return chosen
 
-    def doubts(self, found: Organs, grid: Grid, names: Sequence[str]) -> list[str]:
+    def warnings(self, found: Organs, grid: Grid, names: Sequence[str]) -> list[str]:
         """Say in words what is implausible about the organs found on a scan's upright ``grid``."""
         present = np.flatnonzero(found.sizes > 0).tolist()
         missing = np.flatnonzero((found.sizes == 0) & (self.presence == 1)).tolist()

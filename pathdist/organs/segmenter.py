@@ -117,7 +117,7 @@ class Segmenter:
         redrawn = ((site.label, redraw(site, self.refiners, plan), grid.cropped(site.box)) for site in sites)
         labels = paint(redrawn, native)
         organs = measure_organs(labels, native, len(self.names))
-        warnings = plan.layout.doubts(organs, native, self.names)
+        warnings = plan.layout.warnings(organs, native, self.names)
         agreed = float(each[organs.sizes > 0].mean()) if organs.sizes.any() else 0.0
         if organs.sizes.any() and agreed < self.least_agreement:
             warnings.append(

@@ -14,8 +14,8 @@ from pathdist.settings import Settings
 from pathdist_jobs.runtime.stage import stage
 from pathdist_jobs.workflow.answers import Answer, CaseFile, Outputs, Sheet, file_stem
 from pathdist_jobs.workflow.inputs import read_manifest, resolve_inputs
-from pathdist_jobs.workflow.job import job
 from pathdist_jobs.workflow.publishing import publish
+from pathdist_jobs.workflow.running import job
 from pathdist_jobs.workflow.saving import Destination
 from pathdist_storage.encoding.schema import Record, Variable, stored
 from pathdist_storage.results.datasets import declared_dataset

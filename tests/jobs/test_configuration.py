@@ -37,7 +37,7 @@ def test_later_sources_override_earlier_ones(tmp_path):
     [
         ({"forest.dept": 1}, "unknown setting 'forest.dept'; the nearest is 'forest.depth'"),
         ({"trees": 1}, "the nearest is 'forest.trees'"),
-        ({"forest.depth": 0}, "forest.depth: .* greater than or equal to 1, got 0"),
+        ({"forest.depth": 0}, "forest.depth must be at least 1, got 0"),
     ],
 )
 def test_wrong_settings_are_refused_by_name(changes, message):

@@ -8,21 +8,14 @@ import numpy as np
 from pathdist import miml
 from pathdist.biopsy.settings import BiopsySettings
 from pathdist.errors import RefusedError
+from pathdist_jobs import workflow
 from pathdist_jobs.biopsy._describe import Scale, describe_cases
 from pathdist_jobs.biopsy.cases import Annotated, Described
 from pathdist_jobs.biopsy.inputs import LAYOUT, read_scales
 from pathdist_jobs.biopsy.outputs import answer_for, outputs_for
 from pathdist_jobs.biopsy.stages.export import ScoredRegions, write_geojson
 from pathdist_jobs.biopsy.stages.prediction import Predictions, SlidePrediction, predict_fields, predict_slide
-from pathdist_jobs.runtime.executor import Executor
-from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.answers import Dataset
-from pathdist_jobs.workflow.exporting import export_files, is_wanted
-from pathdist_jobs.workflow.inputs import read_manifest, resolve_inputs
-from pathdist_jobs.workflow.job import job
-from pathdist_jobs.workflow.publishing import publish
-from pathdist_jobs.workflow.record import RunRecord
-from pathdist_jobs.workflow.settings import several
+from pathdist_jobs.workflow import Dataset, Executor, RunRecord, StrPath, job
 from pathdist_storage.models.encoders import Encoder, find_encoder
 from pathdist_storage.models.model import Model
 from pathdist_storage.store.handles import Result, load_any
@@ -73,12 +66,12 @@ def annotate(
     >>> results["probability"].sel(term="acanthosis").shape
     (24,)
     """
-    exporting, opened = is_wanted(export, "geojson", out), record.open_model(model)
+    exporting, opened = workflow.is_wanted(export, "geojson", out), record.open_model(model)
     if model_mpp is not None and (opened.about["mpp"] or not 0 < model_mpp < np.inf):
         raise RefusedError("model_mpp must be above 0, and is only for a model that does not know its scale")
-    manifest = read_manifest(executor, record, input, LAYOUT)
+    manifest = workflow.read_manifest(executor, record, input, LAYOUT)
     stated, encoders = read_scales(manifest), encoders_of(opened, encoder)
-    inputs = resolve_inputs(executor, record, manifest)
+    inputs = workflow.resolve_inputs(executor, record, manifest)
 
     annotated = apply_model(executor, record, opened, encoders, inputs.cases, stated, model_mpp)
 
@@ -97,16 +90,18 @@ def annotate(
             for case in annotated
             if case.fields and case.probability is not None
         ]
-        outputs.files = export_files(
+        outputs.files = workflow.export_files(
             record, answers, executor.map(write_geojson, regions, terms=terms), ".geojson"
         )
-    return publish(executor, record, inputs, answers, outputs, opened.settings)
+    return workflow.publish(executor, record, inputs, answers, outputs, opened.settings)
 
 
 def encoders_of(model: Model, moved: StrPath | Sequence[StrPath] | None) -> list[Encoder]:
     """Find the very encoders that a model was trained with, where they were or among ``moved``."""
     wanted = [Encoder(**each) for each in model.about["encoders"]]
-    offered = {encoder.digest: encoder for encoder in (find_encoder(str(name)) for name in several(moved))}
+    offered = {
+        encoder.digest: encoder for encoder in (find_encoder(str(name)) for name in workflow.several(moved))
+    }
     found = [offered.get(each.digest) or find_encoder(each.name, each.revision) for each in wanted]
     for encoder, original in zip(found, wanted, strict=True):
         if encoder.digest != original.digest:

@@ -7,13 +7,7 @@ from pathdist.errors import CaseError
 from pathdist_jobs.biopsy.inputs import LAYOUT, may_be_slide, read_scales
 from pathdist_jobs.biopsy.stages.slides import NO_MPP
 from pathdist_jobs.biopsy.terms import has_terms, read_terms
-from pathdist_jobs.runtime.executor import Executor
-from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.answers import Dataset
-from pathdist_jobs.workflow.checking import check_headers
-from pathdist_jobs.workflow.inputs import read_manifest
-from pathdist_jobs.workflow.job import job
-from pathdist_jobs.workflow.record import RunRecord
+from pathdist_jobs.workflow import Dataset, Executor, RunRecord, StrPath, check_headers, job, read_manifest
 from pathdist_storage.readers import pictures, slides
 from pathdist_storage.sources.locations import is_remote, open_file
 from pathdist_storage.tables.manifest import Case

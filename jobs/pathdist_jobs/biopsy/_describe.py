@@ -14,7 +14,7 @@ from pathdist_jobs.biopsy.stages import features
 from pathdist_jobs.biopsy.stages.features import Features, Fields
 from pathdist_jobs.biopsy.stages.prediction import Piece
 from pathdist_jobs.biopsy.stages.slides import Survey, SurveyedSlide, choose_fields, survey_slide
-from pathdist_jobs.runtime.executor import Executor
+from pathdist_jobs.workflow import Executor
 from pathdist_storage.models.encoders import Encoder
 from pathdist_storage.store.handles import Result, load_any
 from pathdist_storage.tables.manifest import Case

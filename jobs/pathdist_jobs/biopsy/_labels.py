@@ -2,16 +2,11 @@
 
 from collections import Counter
 
+from pathdist_jobs import workflow
 from pathdist_jobs.biopsy.inputs import LAYOUT
 from pathdist_jobs.biopsy.terms import NO_REPORT, STATUSES, TRUTH, read_terms
 from pathdist_jobs.report.content import Section
-from pathdist_jobs.runtime.executor import Executor
-from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.answers import Answer, Dataset, Outputs, Sheet
-from pathdist_jobs.workflow.inputs import read_manifest, resolve_inputs
-from pathdist_jobs.workflow.job import job
-from pathdist_jobs.workflow.publishing import publish
-from pathdist_jobs.workflow.record import RunRecord
+from pathdist_jobs.workflow import Answer, Dataset, Executor, Outputs, RunRecord, Sheet, StrPath, job
 from pathdist_storage.results.datasets import declared_dataset
 from pathdist_storage.store.handles import Result
 
@@ -49,9 +44,9 @@ def labels(
     >>> biopsy.labels("pathdist-demo/biopsy/train.csv")["truth"].shape
     (80, 15)
     """
-    listed = read_manifest(executor, record, manifest, LAYOUT)
+    listed = workflow.read_manifest(executor, record, manifest, LAYOUT)
     known = read_terms(record, listed, vocabulary, from_reports=True)
-    inputs = resolve_inputs(executor, record, listed, images=False)
+    inputs = workflow.resolve_inputs(executor, record, listed, images=False)
     answers, rows = [], []
     for case in inputs.cases:
         findings = known.findings.get(case.key, [])
@@ -74,4 +69,4 @@ def labels(
             Section("Terms in the reports", "Images, by what their report says.", ["term", *STATUSES], table)
         ],
     )
-    return publish(executor, record, inputs, answers, outputs, {})
+    return workflow.publish(executor, record, inputs, answers, outputs, {})

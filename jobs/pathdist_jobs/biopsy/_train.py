@@ -12,6 +12,7 @@ from pathdist.biopsy.estimators import make_estimator
 from pathdist.biopsy.settings import BiopsySettings
 from pathdist.errors import RefusedError, RunFailedError
 from pathdist.reports.vocabulary import spelling_key
+from pathdist_jobs import workflow
 from pathdist_jobs.biopsy._describe import Scale, describe_cases
 from pathdist_jobs.biopsy.cases import Described
 from pathdist_jobs.biopsy.inputs import LAYOUT, biopsy_settings, read_scales
@@ -20,15 +21,9 @@ from pathdist_jobs.biopsy.stages.prediction import Fitted, bag_of
 from pathdist_jobs.biopsy.stages.training import Fit, FittedEstimator, SharedBags
 from pathdist_jobs.biopsy.terms import NO_REPORT, TRUTH, KnownTerms, read_terms
 from pathdist_jobs.report.content import Section
-from pathdist_jobs.runtime.executor import Executor, whole
-from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.answers import Answer, Dataset, Outputs, too_few_cases
-from pathdist_jobs.workflow.inputs import read_manifest, resolve_inputs
-from pathdist_jobs.workflow.job import job
+from pathdist_jobs.runtime.executor import whole
+from pathdist_jobs.workflow import Answer, Dataset, Executor, Outputs, RunRecord, StrPath, job
 from pathdist_jobs.workflow.patients import patient_groups
-from pathdist_jobs.workflow.publishing import publish
-from pathdist_jobs.workflow.record import RunRecord
-from pathdist_jobs.workflow.saving import Destination
 from pathdist_storage.encoding.schema import Array, variable
 from pathdist_storage.models.encoders import Encoder, find_encoder
 from pathdist_storage.results.datasets import declared_dataset
@@ -96,11 +91,11 @@ def train(
     True
     """
     chosen = biopsy_settings(preset, config, settings, method, regions, encoder)
-    destination = Destination(executor, record, model, overwrite)
-    listed = read_manifest(executor, record, manifest, LAYOUT, "patient")
+    destination = workflow.Destination(executor, record, model, overwrite)
+    listed = workflow.read_manifest(executor, record, manifest, LAYOUT, "patient")
     stated, known = read_scales(listed), read_terms(record, listed, vocabulary)
     encoders = [find_encoder(name) for name in chosen.encoders.names]
-    inputs = resolve_inputs(executor, record, listed)
+    inputs = workflow.resolve_inputs(executor, record, listed)
     labelled = Labelled(inputs.cases, known, stated)
 
     described, scale = labelled.describe(executor, chosen, encoders)
@@ -134,7 +129,7 @@ def train(
         sections=[Section("Terms", "", ["term", "learnt", "patients with", "patients without"], rows)],
     )
     answers = list(map(Answer, inputs.cases, cohort.results))
-    return publish(executor, record, inputs, answers, outputs, chosen, seed)
+    return workflow.publish(executor, record, inputs, answers, outputs, chosen, seed)
 
 
 @dataclass(frozen=True)
@@ -169,7 +164,9 @@ class Labelled:
         chosen = [cases[row] for row in usable]
         _, groups = np.unique(patient_groups(chosen), return_inverse=True)
         if groups.max(initial=0) < 1:
-            raise too_few_cases("this needs usable, distinct images of at least 2 patients", cases, results)
+            raise workflow.too_few_cases(
+                "this needs usable, distinct images of at least 2 patients", cases, results
+            )
         # By the files' bytes, and for copies of one file by how they are read.
         digests = [(results[row].digest, cases[row].source.digest) for row in usable]
         targets = known.targets(chosen, terms)

@@ -1,11 +1,9 @@
 """`pathdist biopsy`."""
 
-from typing import Any
-
 import click
 
 from pathdist_jobs.cli import options
-from pathdist_jobs.cli.terminal import run_job
+from pathdist_jobs.cli.terminal import JobCommand
 
 METHODS = ("s-mimlgp", "gp-miml", "citation-knn", "mimlsvm", "bof-svm")
 REGIONS = click.Choice(["ncut", "grid", "grid-sift", "kmeans"])
@@ -25,6 +23,9 @@ def commands() -> None:
     """Terms for H&E images, learnt from report text."""
 
 
+commands.command_class = JobCommand
+
+
 @commands.command(epilog="Example: pathdist biopsy train reports.csv --model skin.model")
 @click.argument("manifest")
 @options.model_to_save
@@ -35,9 +36,8 @@ def commands() -> None:
 @options.settings
 @options.out(required=False)
 @options.running
-def train(**arguments: Any) -> None:
+def train() -> None:
     """Fit a model on a manifest with the columns image, patient, and labels or report."""
-    run_job("biopsy", "train", **arguments)
 
 
 @commands.command(epilog="Example: pathdist biopsy annotate archive/ --model skin.model --out results")
@@ -55,9 +55,8 @@ def train(**arguments: Any) -> None:
     "--export", type=click.Choice(["geojson"]), multiple=True, help="Also write the regions for QuPath."
 )
 @options.running
-def annotate(**arguments: Any) -> None:
+def annotate() -> None:
     """Apply a model to a manifest, a folder, an image or a slide. Run again, it does only what changed."""
-    run_job("biopsy", "annotate", **arguments)
 
 
 @commands.command(epilog="Example: pathdist biopsy evaluate reports.csv --out scores")
@@ -71,9 +70,8 @@ def annotate(**arguments: Any) -> None:
 @click.option("--classes", metavar="FILE", help="The term of each value in the masks, to score the regions.")
 @options.settings
 @options.running
-def evaluate(**arguments: Any) -> None:
+def evaluate() -> None:
     """Score methods on patient-wise splits, or models on new patients, with intervals."""
-    run_job("biopsy", "evaluate", **arguments)
 
 
 @commands.command(epilog="Example: pathdist biopsy check archive/")
@@ -81,9 +79,8 @@ def evaluate(**arguments: Any) -> None:
 @vocabulary
 @options.out(required=False)
 @options.reading
-def check(**arguments: Any) -> None:
+def check() -> None:
     """List what a run would refuse, and why, from headers alone."""
-    run_job("biopsy", "check", **arguments)
 
 
 @commands.command(epilog="Example: pathdist biopsy labels reports.csv --out terms")
@@ -91,6 +88,5 @@ def check(**arguments: Any) -> None:
 @options.out()
 @vocabulary
 @options.reading
-def labels(**arguments: Any) -> None:
+def labels() -> None:
     """Show the terms found in each report, and the words that gave them."""
-    run_job("biopsy", "labels", **arguments)

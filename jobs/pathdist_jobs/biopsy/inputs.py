@@ -5,8 +5,7 @@ from typing import Any
 
 from pathdist.biopsy.settings import PRESETS, BiopsySettings
 from pathdist.errors import RefusedError
-from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.settings import choose_settings, several
+from pathdist_jobs.workflow import StrPath, choose_settings, several
 from pathdist_storage.readers import pictures, slides
 from pathdist_storage.tables.manifest import Case, Layout, Manifest
 

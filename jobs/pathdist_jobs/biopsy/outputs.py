@@ -12,7 +12,7 @@ from pathdist.evaluation.multilabel import THRESHOLD
 from pathdist_jobs.biopsy.cases import Annotated
 from pathdist_jobs.biopsy.report import case_pictures, terms_section
 from pathdist_jobs.biopsy.stages.features import RegionBoxes
-from pathdist_jobs.workflow.answers import Answer, Dataset, Outputs, Sheet
+from pathdist_jobs.workflow import Answer, Dataset, Outputs, Sheet
 from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset
 from pathdist_storage.tables.manifest import Case

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from pathdist.errors import RefusedError
 from pathdist.reports import SKIN_VOCABULARY, Finding, Vocabulary, find_terms
 from pathdist.reports.vocabulary import parse_labels, spelling_key
-from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.record import RunRecord
+from pathdist_jobs.workflow import RunRecord, StrPath
 from pathdist_storage.encoding.schema import variable
 from pathdist_storage.store.handles import Result
 from pathdist_storage.tables.manifest import Case, Manifest

@@ -29,11 +29,8 @@ def say(text: str = "", *, err: bool = True) -> None:
 def say_table(rows: Sequence[Sequence[object]], *, err: bool = True) -> None:
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     for row in rows:
-        say(
-            "  "
-            + "  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip(),
-            err=err,
-        )
+        cells = (str(cell).ljust(width) for cell, width in zip(row, widths, strict=True))
+        say("  " + "  ".join(cells).rstrip(), err=err)
 
 
 def print_json(value: Any) -> None:
@@ -62,6 +59,14 @@ def errors_as_messages(debug: bool) -> Iterator[None]:
         sys.exit(REFUSED if isinstance(error, RefusedError) else FAILED)
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the work is over, and the exit status must say how
+
+
+class JobCommand(click.Command):
+    """Runs the job of its own name. The function that it is made from gives only its options and help."""
+
+    def invoke(self, context: click.Context) -> None:
+        _, task, verb = context.command_path.split()
+        run_job(task, verb, **context.params)
 
 
 def run_job(task: str, verb: str, *, as_json: bool, debug: bool, **arguments: Any) -> None:

@@ -4,20 +4,14 @@ from collections.abc import Sequence
 
 from pathdist.errors import RefusedError
 from pathdist.mammo.settings import EXTRACT_VERSION, MammoSettings
+from pathdist_jobs import workflow
 from pathdist_jobs.mammo.inputs import LAYOUT, resolve_images
 from pathdist_jobs.mammo.outputs import answer_for, outputs_for
 from pathdist_jobs.mammo.report import found_section, painter
 from pathdist_jobs.mammo.stages.detection import Band, Detections, detect, measure_image, scan_band
 from pathdist_jobs.mammo.stages.export import DetectedImage, write_sr
 from pathdist_jobs.mammo.stages.reading import Input
-from pathdist_jobs.runtime.executor import Executor
-from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.answers import Dataset
-from pathdist_jobs.workflow.exporting import export_files, is_wanted
-from pathdist_jobs.workflow.inputs import read_manifest
-from pathdist_jobs.workflow.job import job
-from pathdist_jobs.workflow.publishing import publish
-from pathdist_jobs.workflow.record import RunRecord
+from pathdist_jobs.workflow import Dataset, Executor, RunRecord, StrPath, job
 from pathdist_storage.models.model import Model
 from pathdist_storage.store.handles import Result, load_any
 
@@ -63,8 +57,8 @@ def annotate(
     >>> results["clusters"].shape
     (12,)
     """
-    exporting, opened = is_wanted(export, "dicom-sr", out), open_detector(record, model)
-    inputs, images = resolve_images(executor, record, read_manifest(executor, record, input, LAYOUT))
+    exporting, opened = workflow.is_wanted(export, "dicom-sr", out), open_detector(record, model)
+    inputs, images = resolve_images(executor, record, workflow.read_manifest(executor, record, input, LAYOUT))
 
     views, detected = apply_model(executor, opened, images)
 
@@ -77,8 +71,8 @@ def annotate(
     if exporting:
         answered = [DetectedImage(each.case.source, each.result) for each in answers if each.result.ok]
         reports = executor.map(write_sr, answered, model=opened.digest)
-        outputs.files = export_files(record, answers, reports, ".sr.dcm")
-    return publish(executor, record, inputs, answers, outputs, opened.settings)
+        outputs.files = workflow.export_files(record, answers, reports, ".sr.dcm")
+    return workflow.publish(executor, record, inputs, answers, outputs, opened.settings)
 
 
 def open_detector(record: RunRecord, path: StrPath) -> Model:

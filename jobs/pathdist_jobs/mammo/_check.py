@@ -2,13 +2,7 @@
 
 from pathdist.mammo.tissue import check_spacing
 from pathdist_jobs.mammo.inputs import LAYOUT, read_spacings
-from pathdist_jobs.runtime.executor import Executor
-from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.answers import Dataset
-from pathdist_jobs.workflow.checking import check_headers
-from pathdist_jobs.workflow.inputs import read_manifest
-from pathdist_jobs.workflow.job import job
-from pathdist_jobs.workflow.record import RunRecord
+from pathdist_jobs.workflow import Dataset, Executor, RunRecord, StrPath, check_headers, job, read_manifest
 from pathdist_storage.readers import mammograms
 from pathdist_storage.sources.locations import open_file
 from pathdist_storage.tables.manifest import Case

@@ -11,19 +11,13 @@ import numpy as np
 from pathdist import mammo
 from pathdist.errors import RefusedError
 from pathdist.mammo.settings import EXTRACT_VERSION, PRESETS, MammoSettings
+from pathdist_jobs import workflow
 from pathdist_jobs.mammo._annotate import open_detector
 from pathdist_jobs.mammo.cohort import Cohort, Marked, read_marked, sweep_all
 from pathdist_jobs.mammo.report import kernel_section, operating_point_text
 from pathdist_jobs.mammo.stages.training import Fit, SvmFit, fit_svm
-from pathdist_jobs.runtime.executor import Executor
-from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.answers import Answer, Dataset, Outputs
-from pathdist_jobs.workflow.job import job
+from pathdist_jobs.workflow import Answer, Dataset, Executor, Outputs, RunRecord, StrPath, job
 from pathdist_jobs.workflow.patients import linked_groups
-from pathdist_jobs.workflow.publishing import publish
-from pathdist_jobs.workflow.record import RunRecord
-from pathdist_jobs.workflow.saving import Destination
-from pathdist_jobs.workflow.settings import choose_settings
 from pathdist_storage.encoding import codec
 from pathdist_storage.encoding.digests import digest_of
 from pathdist_storage.encoding.schema import variable
@@ -84,12 +78,11 @@ def train(
     >>> mammo.train(manifest, "calc.model", marks=marks, overwrite=True)["marks"].shape
     (16,)
     """
-    chosen = choose_settings(PRESETS, preset, config, settings, method)
-    destination = Destination(executor, record, model, overwrite)
+    chosen = workflow.choose_settings(PRESETS, preset, config, settings, method)
+    destination = workflow.Destination(executor, record, model, overwrite)
     marked = read_marked(executor, record, manifest, marks)
-    return _fit_and_save(
-        executor, record, destination, marked, chosen.on_grid(marked.spacings_mm), seed, None
-    )
+    chosen = chosen.on_grid(marked.spacings_mm)
+    return _fit_and_save(executor, record, destination, marked, chosen, seed, None)
 
 
 @job
@@ -148,24 +141,23 @@ def update(
     if Path(save).resolve().is_relative_to(old.path.resolve()):
         raise RefusedError(f"{save}: an update never changes the old model; save to another path")
     before = MammoSettings.checked(old.settings)
-    scheme = {"svm.exact": choose_settings(PRESETS, preset).svm.exact} if preset else {}
+    scheme = {"svm.exact": workflow.choose_settings(PRESETS, preset).svm.exact} if preset else {}
     chosen = before.changed(scheme).changed(settings or {})
     fixed = [
         (each.method, each.for_extracts(), each.svm.changed({"exact": True})) for each in (before, chosen)
     ]
     if fixed[0] != fixed[1]:
         raise RefusedError("an update keeps the method, scan.*, examples.* and the SVM's kernel; train again")
-    destination = Destination(executor, record, save, overwrite)
+    destination = workflow.Destination(executor, record, save, overwrite)
     marked = read_marked(executor, record, manifest, marks)
-    return _fit_and_save(
-        executor, record, destination, marked, chosen, old.about["seed"] if seed is None else seed, old
-    )
+    seed = old.about["seed"] if seed is None else seed
+    return _fit_and_save(executor, record, destination, marked, chosen, seed, old)
 
 
 def _fit_and_save(
     executor: Executor,
     record: RunRecord,
-    destination: Destination,
+    destination: workflow.Destination,
     marked: Marked,
     settings: MammoSettings,
     seed: int,
@@ -176,9 +168,8 @@ def _fit_and_save(
     history = codec.from_bytes(old.fitted["history"]) if old else {"cases": [], "owners": []}
     withdrawn = [case.key for case in history["cases"] if case.key in executor.tombstones.digests]
     earlier = [case for case in history["cases"] if case.key not in withdrawn]
-    patients = [
-        (case.source.digest, case.patient) for case in (marked.inputs.cases[row] for row in marked.marks)
-    ]
+    readable = [marked.inputs.cases[row] for row in marked.marks]
+    patients = [(case.source.digest, case.patient) for case in readable]
     new = marked.training_cases(rows, extracted)
     cases, owners = _merged(earlier, history["owners"], new, patients)
     cohort = Cohort.of(executor, cases, marked)
@@ -193,12 +184,10 @@ def _fit_and_save(
     if settings.method == "svm":
         fitted += _fit_svm(executor, cohort, whole, old, [case.key for case in new], withdrawn)
     final = fitted.pop().load()
-    (scored,) = cohort.score_held_out(
-        executor, [[(one, test) for one, (_, test) in zip(fitted, folds, strict=True)]]
-    )
-    (swept,) = sweep_all(
-        executor, [scored], [(case.marks, case.size_mm) for case in cohort.cases], (settings.link_mm,)
-    )
+    tests = [(one, test) for one, (_, test) in zip(fitted, folds, strict=True)]
+    truths = [(case.marks, case.size_mm) for case in cohort.cases]
+    (scored,) = cohort.score_held_out(executor, [tests])
+    (swept,) = sweep_all(executor, [scored], truths, (settings.link_mm,))
     sweeps = [each.image[0][0] for each in load_all(swept, "image")]
     detector = mammo.training.with_operating_point(replace(final.detector, settings=settings), sweeps)
 
@@ -232,7 +221,7 @@ def _fit_and_save(
     )
     warnings = [each.warning if each else "" for each in load_any(extracted, "warning")]
     answers = [Answer(*each) for each in zip(marked.inputs.cases, extracted, warnings, strict=True)]
-    return publish(executor, record, marked.inputs, answers, outputs, settings, seed)
+    return workflow.publish(executor, record, marked.inputs, answers, outputs, settings, seed)
 
 
 def _fit_svm(

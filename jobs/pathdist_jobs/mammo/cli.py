@@ -1,11 +1,9 @@
 """`pathdist mammo`."""
 
-from typing import Any
-
 import click
 
 from pathdist_jobs.cli import options
-from pathdist_jobs.cli.terminal import run_job
+from pathdist_jobs.cli.terminal import JobCommand
 
 METHODS = ("boosted", "arvm", "rvm", "svm")
 MARKS_HELP = "The truth: image, x, y, and a radius for a circled cluster; in pixels."
@@ -17,6 +15,9 @@ def commands() -> None:
     """Microcalcification clusters in mammograms."""
 
 
+commands.command_class = JobCommand
+
+
 @commands.command(epilog="Example: pathdist mammo train read.csv --marks marks.csv --model calc.model")
 @click.argument("manifest")
 @marks
@@ -25,9 +26,8 @@ def commands() -> None:
 @options.settings
 @options.out(required=False)
 @options.running
-def train(**arguments: Any) -> None:
+def train() -> None:
     """Fit a detector on a manifest with the columns image and patient, and choose its operating point."""
-    run_job("mammo", "train", **arguments)
 
 
 @commands.command(epilog="Example: pathdist mammo annotate export/ --model calc.model --out results")
@@ -38,9 +38,8 @@ def train(**arguments: Any) -> None:
     "--export", type=click.Choice(["dicom-sr"]), multiple=True, help="Also write a DICOM SR for each image."
 )
 @options.running
-def annotate(**arguments: Any) -> None:
+def annotate() -> None:
     """Find clusters in a manifest, a folder or one image. Run again, it does only what has changed."""
-    run_job("mammo", "annotate", **arguments)
 
 
 @commands.command(epilog="Example: pathdist mammo evaluate read.csv --marks marks.csv --out scores")
@@ -51,9 +50,8 @@ def annotate(**arguments: Any) -> None:
 @options.method(*METHODS, several=True)
 @options.settings
 @options.running
-def evaluate(**arguments: Any) -> None:
+def evaluate() -> None:
     """Give FROC curves with intervals: of methods by cross-validation, or of models on new patients."""
-    run_job("mammo", "evaluate", **arguments)
 
 
 @commands.command(
@@ -73,9 +71,8 @@ def evaluate(**arguments: Any) -> None:
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Default: the model's.")
 @options.out(required=False)
 @options.running
-def update(**arguments: Any) -> None:
+def update() -> None:
     """Add new or re-marked images to a model. Its earlier images are not needed, and it is not changed."""
-    run_job("mammo", "update", **arguments)
 
 
 @commands.command(epilog="Example: pathdist mammo check export/ --model calc.model")
@@ -84,6 +81,5 @@ def update(**arguments: Any) -> None:
 @click.option("--model", metavar="PATH", help="Check that this model takes each pixel size.")
 @options.out(required=False)
 @options.reading
-def check(**arguments: Any) -> None:
+def check() -> None:
     """List what a run would refuse, and why, from headers alone."""
-    run_job("mammo", "check", **arguments)

@@ -15,12 +15,9 @@ from pathdist_jobs.mammo.stages import training
 from pathdist_jobs.mammo.stages.reading import Input, read_header
 from pathdist_jobs.mammo.stages.scoring import ScoredImage, sweep_image
 from pathdist_jobs.mammo.stages.training import Fit
-from pathdist_jobs.runtime.executor import Executor, whole
-from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.answers import too_few_cases
-from pathdist_jobs.workflow.inputs import Inputs, read_manifest
+from pathdist_jobs.runtime.executor import whole
+from pathdist_jobs.workflow import Executor, Inputs, RunRecord, StrPath, read_manifest, too_few_cases
 from pathdist_jobs.workflow.patients import patient_groups
-from pathdist_jobs.workflow.record import RunRecord
 from pathdist_storage.encoding.digests import fingerprint
 from pathdist_storage.encoding.schema import Array
 from pathdist_storage.store.handles import Result, load_all, load_any
@@ -53,21 +50,15 @@ class Marked:
 
     def groups(self, rows: Sequence[int]) -> NDArray[np.str_]:
         """Return the group that each row is split and resampled by."""
-        readable = dict(
-            zip(self.marks, patient_groups([self.inputs.cases[row] for row in self.marks]), strict=True)
-        )
+        groups = patient_groups([self.inputs.cases[row] for row in self.marks])
+        readable = dict(zip(self.marks, groups, strict=True))
         return np.array([readable[row] for row in rows])
 
     def extract_all(self, executor: Executor, settings: MammoSettings, seed: int) -> list[Result]:
         """Return every case's examples, or why it has none."""
         items = [training.MarkedImage(self.images[row], marks) for row, marks in self.marks.items()]
-        extracted = dict(
-            zip(
-                self.marks,
-                executor.map(training.extract_examples, items, settings=settings.for_extracts(), seed=seed),
-                strict=True,
-            )
-        )
+        results = executor.map(training.extract_examples, items, settings=settings.for_extracts(), seed=seed)
+        extracted = dict(zip(self.marks, results, strict=True))
         return [extracted.get(row, header) for row, header in enumerate(self.headers)]
 
     def training_cases(
@@ -149,11 +140,8 @@ class Cohort:
         ]
 
     def fit_all(self, executor: Executor, fits: Sequence[Fit]) -> list[Result]:
-        return executor.map(
-            training.fit_detector,
-            [replace(fit, settings=fit.settings.for_fits()) for fit in fits],
-            cohort=self.shared,
-        )
+        items = [replace(fit, settings=fit.settings.for_fits()) for fit in fits]
+        return executor.map(training.fit_detector, items, cohort=self.shared)
 
     def score_held_out(
         self, executor: Executor, rounds: Sequence[Sequence[tuple[Result, Array]]]

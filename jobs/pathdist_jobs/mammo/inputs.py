@@ -1,9 +1,7 @@
 """Mammogram inputs: how they lie in files, and their spacing."""
 
 from pathdist_jobs.mammo.stages.reading import Input
-from pathdist_jobs.runtime.executor import Executor
-from pathdist_jobs.workflow.inputs import Inputs, resolve_inputs
-from pathdist_jobs.workflow.record import RunRecord
+from pathdist_jobs.workflow import Executor, Inputs, RunRecord, resolve_inputs
 from pathdist_storage.readers import mammograms
 from pathdist_storage.sources.locations import open_file
 from pathdist_storage.store.headers import UNREADABLE, read_headers

@@ -9,7 +9,7 @@ import numpy as np
 from pathdist.mammo.marks import mm_to_pixels
 from pathdist_jobs.mammo.report import FINDING, NEAR_MISS, cluster_text
 from pathdist_jobs.mammo.stages.detection import CLOSE_SCORE, Detections
-from pathdist_jobs.workflow.answers import Answer, Outputs, Sheet
+from pathdist_jobs.workflow import Answer, Outputs, Sheet
 from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset
 from pathdist_storage.store.handles import Result

@@ -12,7 +12,7 @@ from pathdist_jobs.mammo.stages import reading
 from pathdist_jobs.mammo.stages.detection import Detections
 from pathdist_jobs.mammo.stages.reading import CLOSE_UP_PIXELS, Input
 from pathdist_jobs.report.content import Picture, Section, Shape, circle
-from pathdist_jobs.runtime.executor import Executor
+from pathdist_jobs.workflow import Executor
 from pathdist_storage.store.handles import Result
 from pathdist_storage.tables.manifest import Case
 
@@ -133,9 +133,5 @@ def kernel_section(settings: MammoSettings, errors: Sequence[float]) -> Section:
     text = (
         f"Misclassified windows in a {settings.training.folds}-fold cross-validation within one training set."
     )
-    return Section(
-        f"Error by kernel: {settings.method}",
-        text,
-        ["kernel", *columns],
-        [[k, *row] for k, row in rows.items()],
-    )
+    table = [[kernel, *row] for kernel, row in rows.items()]
+    return Section(f"Error by kernel: {settings.method}", text, ["kernel", *columns], table)

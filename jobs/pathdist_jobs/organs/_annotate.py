@@ -4,19 +4,13 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pathdist_jobs import workflow
 from pathdist_jobs.organs.inputs import LAYOUT, input_of
 from pathdist_jobs.organs.outputs import Findings
 from pathdist_jobs.organs.stages import segmentation
 from pathdist_jobs.organs.stages.export import SegmentedSeries, write_seg
 from pathdist_jobs.organs.stages.segmentation import AnyModel, Input, Segmented, VotedScan
-from pathdist_jobs.runtime.executor import Executor
-from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.answers import Dataset
-from pathdist_jobs.workflow.exporting import export_files, is_wanted
-from pathdist_jobs.workflow.inputs import read_manifest, resolve_inputs
-from pathdist_jobs.workflow.job import job
-from pathdist_jobs.workflow.publishing import publish
-from pathdist_jobs.workflow.record import RunRecord
+from pathdist_jobs.workflow import Dataset, Executor, RunRecord, StrPath, job
 from pathdist_storage.models.model import Model
 from pathdist_storage.store.handles import Result, load_any
 from pathdist_storage.tables.classes import Classes
@@ -60,8 +54,10 @@ def annotate(
     >>> results["volume_ml"].shape
     (3, 4)
     """
-    exporting, opened = is_wanted(export, "dicom-seg", out), record.open_model(model)
-    inputs = resolve_inputs(executor, record, read_manifest(executor, record, input, LAYOUT))
+    exporting, opened = workflow.is_wanted(export, "dicom-seg", out), record.open_model(model)
+    inputs = workflow.resolve_inputs(
+        executor, record, workflow.read_manifest(executor, record, input, LAYOUT)
+    )
 
     segmented = apply_model(executor, list(map(input_of, inputs.cases)), executor.share_model(opened))
 
@@ -74,8 +70,10 @@ def annotate(
             SegmentedSeries(a.case.source, a.case.row["series"], a.result) for a in answers if a.result.ok
         ]
         exported = executor.map(write_seg, answered, names=organs, model=opened.digest)
-        outputs.files = itertools.chain(outputs.files, export_files(record, answers, exported, ".seg.dcm"))
-    return publish(executor, record, inputs, answers, outputs, opened.settings)
+        outputs.files = itertools.chain(
+            outputs.files, workflow.export_files(record, answers, exported, ".seg.dcm")
+        )
+    return workflow.publish(executor, record, inputs, answers, outputs, opened.settings)
 
 
 def classes_of(model: Model) -> Classes:
@@ -90,11 +88,8 @@ def apply_model(executor: Executor, scans: Sequence[Input], model: AnyModel) -> 
     blocks = [
         [segmentation.Block(scans[row], number) for number in range(count)] for row, count in large.items()
     ]
-    voted = map(
-        VotedScan,
-        [scans[row] for row in large],
-        executor.map_groups(segmentation.vote_on_block, blocks, model=model),
-    )
+    votes = executor.map_groups(segmentation.vote_on_block, blocks, model=model)
+    voted = map(VotedScan, [scans[row] for row in large], votes)
     for row, result in zip(large, executor.map(segmentation.segment_scan, voted, model=model), strict=True):
         results[row] = result
     return results

@@ -1,13 +1,7 @@
 """`organs check`."""
 
 from pathdist_jobs.organs.inputs import LAYOUT, named_classes
-from pathdist_jobs.runtime.executor import Executor
-from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.answers import Dataset
-from pathdist_jobs.workflow.checking import check_headers
-from pathdist_jobs.workflow.inputs import read_manifest
-from pathdist_jobs.workflow.job import job
-from pathdist_jobs.workflow.record import RunRecord
+from pathdist_jobs.workflow import Dataset, Executor, RunRecord, StrPath, check_headers, job, read_manifest
 from pathdist_storage.readers import scans
 from pathdist_storage.tables.manifest import Case
 

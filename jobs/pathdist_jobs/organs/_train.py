@@ -9,21 +9,15 @@ from numpy.typing import NDArray
 
 from pathdist.errors import RefusedError
 from pathdist.organs.settings import PRESETS, EvaluationSettings, OrgansSettings
+from pathdist_jobs import workflow
 from pathdist_jobs.organs.inputs import LAYOUT, input_of, named_classes
 from pathdist_jobs.organs.report import plan_section
 from pathdist_jobs.organs.stages import training
 from pathdist_jobs.organs.stages.segmentation import Input, Trained
 from pathdist_jobs.organs.stages.training import Training
-from pathdist_jobs.runtime.executor import Executor, whole
-from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.answers import Answer, Dataset, Outputs, too_few_cases
-from pathdist_jobs.workflow.inputs import read_manifest, resolve_inputs
-from pathdist_jobs.workflow.job import job
+from pathdist_jobs.runtime.executor import whole
+from pathdist_jobs.workflow import Answer, Dataset, Executor, Outputs, RunRecord, StrPath, job
 from pathdist_jobs.workflow.patients import patient_groups
-from pathdist_jobs.workflow.publishing import publish
-from pathdist_jobs.workflow.record import RunRecord
-from pathdist_jobs.workflow.saving import Destination
-from pathdist_jobs.workflow.settings import choose_settings
 from pathdist_storage.encoding.digests import fingerprint
 from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset
@@ -85,10 +79,13 @@ def train(
     >>> organs.train(manifest, "abdomen.model", config=config, overwrite=True)["contoured"].shape
     (6, 4)
     """
-    chosen = choose_settings(PRESETS, preset, config, settings, method)
-    named, destination = named_classes(executor, classes), Destination(executor, record, model, overwrite)
-    listed = read_manifest(executor, record, manifest, LAYOUT, "patient", "mask")
-    inputs = resolve_inputs(executor, record, listed, masks=True)
+    chosen = workflow.choose_settings(PRESETS, preset, config, settings, method)
+    named, destination = (
+        named_classes(executor, classes),
+        workflow.Destination(executor, record, model, overwrite),
+    )
+    listed = workflow.read_manifest(executor, record, manifest, LAYOUT, "patient", "mask")
+    inputs = workflow.resolve_inputs(executor, record, listed, masks=True)
 
     cohort = gather_cohort(executor, record, inputs.cases, named, chosen)
     ((trained, fitted),) = fit_all(executor, cohort, [(list(range(len(cohort.rows))), seed)], chosen)
@@ -110,7 +107,7 @@ def train(
         declared_dataset(VARIABLES, {"contoured": contoured}, **{"class": names}),
         sections=[plan_section(names, cohort.holds.sum(axis=0), plan)],
     )
-    return publish(
+    return workflow.publish(
         executor, record, inputs, list(map(Answer, inputs.cases, cohort.surveyed)), outputs, chosen, seed
     )
 
@@ -144,7 +141,7 @@ def gather_cohort(
     rows = sorted((row for row in found if surveyed[row].ok), key=lambda row: fingerprint(inputs[row]))
     held = sorted({value for row in rows for value in found[row].values.tolist()})
     if not held:
-        raise too_few_cases("no case has an organ to learn from.", cases, surveyed)
+        raise workflow.too_few_cases("no case has an organ to learn from.", cases, surveyed)
     if unnamed := sorted({value for each in found.values() for value in each.unnamed}):
         record.note(
             f"Mask values not in the classes file count as background: {', '.join(map(str, unnamed))}."

@@ -1,11 +1,9 @@
 """`pathdist organs`."""
 
-from typing import Any
-
 import click
 
 from pathdist_jobs.cli import options
-from pathdist_jobs.cli.terminal import run_job
+from pathdist_jobs.cli.terminal import JobCommand
 
 METHODS = ("naf",)
 classes = click.option(
@@ -18,6 +16,9 @@ def commands() -> None:
     """Organs in CT and other scans, learnt from masks."""
 
 
+commands.command_class = JobCommand
+
+
 @commands.command(epilog="Example: pathdist organs train scans.csv --classes classes.csv --model neck.model")
 @click.argument("manifest")
 @options.model_to_save
@@ -26,9 +27,8 @@ def commands() -> None:
 @options.settings
 @options.out(required=False)
 @options.running
-def train(**arguments: Any) -> None:
+def train() -> None:
     """Fit a model on a manifest with the columns image, patient and mask. It holds patches of the scans."""
-    run_job("organs", "train", **arguments)
 
 
 @commands.command(epilog="Example: pathdist organs annotate archive/ --model neck.model --out results")
@@ -42,9 +42,8 @@ def train(**arguments: Any) -> None:
     help="Also write a DICOM SEG for each series.",
 )
 @options.running
-def annotate(**arguments: Any) -> None:
+def annotate() -> None:
     """Segment a manifest, a folder or one scan. Run again, it does only what has changed."""
-    run_job("organs", "annotate", **arguments)
 
 
 @commands.command(epilog="Example: pathdist organs evaluate scans.csv --classes classes.csv --out scores")
@@ -55,9 +54,8 @@ def annotate(**arguments: Any) -> None:
 @options.method(*METHODS, several=True)
 @options.settings
 @options.running
-def evaluate(**arguments: Any) -> None:
+def evaluate() -> None:
     """Score the method on patient-wise splits, or models on new patients, with intervals."""
-    run_job("organs", "evaluate", **arguments)
 
 
 @commands.command(epilog="Example: pathdist organs check archive/")
@@ -65,6 +63,5 @@ def evaluate(**arguments: Any) -> None:
 @classes
 @options.out(required=False)
 @options.reading
-def check(**arguments: Any) -> None:
+def check() -> None:
     """List what a run would refuse, and why, from headers alone."""
-    run_job("organs", "check", **arguments)

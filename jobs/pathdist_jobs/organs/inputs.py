@@ -5,8 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from pathdist_jobs.organs.stages.segmentation import Input
-from pathdist_jobs.runtime.executor import Executor
-from pathdist_jobs.runtime.options import StrPath
+from pathdist_jobs.workflow import Executor, StrPath
 from pathdist_storage.readers import scans
 from pathdist_storage.store.headers import UNREADABLE, read_headers
 from pathdist_storage.store.store import Store

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pathdist_jobs.organs.report import plane_pictures, volumes_section
 from pathdist_jobs.organs.stages.segmentation import Segmented
-from pathdist_jobs.workflow.answers import Answer, CaseFile, Outputs, Sheet, file_stem
+from pathdist_jobs.workflow import Answer, CaseFile, Outputs, Sheet, file_stem
 from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset
 from pathdist_storage.store.handles import Result, load_any

@@ -8,7 +8,7 @@ from scipy import ndimage, signal
 
 from pathdist.classifiers.expansion import KernelExpansion
 from pathdist.mammo import Marks
-from pathdist.mammo.detector import Detector, join_parts, scanned_candidates
+from pathdist.mammo.detector import Detector, join_bands, scanned_candidates
 from pathdist.mammo.examples import background_positions, extract, spot_count
 from pathdist.mammo.filtering import corrected_centres, high_pass_kernel, high_passed
 from pathdist.mammo.marks import near_pairs
@@ -69,7 +69,7 @@ def test_parts_join_to_the_whole_scan_and_stored_windows_score_alike():
     detector = Detector(PAPER, mixed())
     whole, parts = detector.scan(tissue), [detector.scan(tissue, part, 4) for part in range(4)]
     assert sum(len(part.scores) > 0 for part in parts) == 3
-    joined = join_parts(parts, spot_count(tissue, PAPER))
+    joined = join_bands(parts, spot_count(tissue, PAPER))
     np.testing.assert_array_equal(joined.xy_mm, whole.xy_mm)
     np.testing.assert_array_equal(joined.scores, whole.scores)
     again = detector.score(scanned_candidates(tissue, whole, PAPER))

@@ -67,23 +67,23 @@ def test_max_product_finds_the_best_of_all_combinations(layout):
 
 def test_doubts_name_what_is_wrong_and_spare_the_sound(layout):
     rng = np.random.default_rng(2)
-    assert sum(bool(layout.doubts(body(rng), GRID, NAMES)) for _ in range(100)) <= 1
+    assert sum(bool(layout.warnings(body(rng), GRID, NAMES)) for _ in range(100)) <= 1
     moved, shrunk = body(rng), body(rng)
     moved.centres[4] += [40, 0, 0]
     shrunk.sizes[2] /= 20
-    assert "from its usual place by d" in layout.doubts(moved, GRID, NAMES)[0]
-    assert "c is 0.0" in layout.doubts(shrunk, GRID, NAMES)[0]
+    assert "from its usual place by d" in layout.warnings(moved, GRID, NAMES)[0]
+    assert "c is 0.0" in layout.warnings(shrunk, GRID, NAMES)[0]
     shrunk.truncated[2] = True
-    assert layout.doubts(shrunk, GRID, NAMES) == []
+    assert layout.warnings(shrunk, GRID, NAMES) == []
 
 
 def test_a_missing_organ_is_a_doubt_only_where_the_scan_should_show_it(layout):
     found = body(np.random.default_rng(3))
     short = dataclasses.replace(GRID, shape=(400, 400, int(found.centres[1, 2]) + 15))
     without = found.select([0, 1, -1, 3, 4])
-    assert layout.doubts(without, GRID, NAMES) == ["c was not found"]
-    assert layout.doubts(without, short, NAMES) == []
-    assert layout.doubts(found.select([-1] * 5), GRID, NAMES) == ["no organ was found"]
+    assert layout.warnings(without, GRID, NAMES) == ["c was not found"]
+    assert layout.warnings(without, short, NAMES) == []
+    assert layout.warnings(found.select([-1] * 5), GRID, NAMES) == ["no organ was found"]
 
 
 def test_the_layout_prefers_the_right_place_to_the_larger_component(segmenter, abdomens):

@@ -5,21 +5,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pathdist.biopsy.settings import BiopsySettings
+from pathdist_jobs import workflow
 from pathdist_jobs.biopsy._evaluate.held_out import apply_models, cross_validate
 from pathdist_jobs.biopsy._evaluate.placement import read_mask_values
 from pathdist_jobs.biopsy._evaluate.scores import score
 from pathdist_jobs.biopsy._train import Labelled
 from pathdist_jobs.biopsy.inputs import LAYOUT, biopsy_settings, read_scales
 from pathdist_jobs.biopsy.terms import read_terms
-from pathdist_jobs.runtime.executor import Executor
-from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.answers import Dataset
+from pathdist_jobs.workflow import Dataset, Executor, RunRecord, StrPath, job
 from pathdist_jobs.workflow.evaluating import models_to_score
-from pathdist_jobs.workflow.inputs import read_manifest, resolve_inputs
-from pathdist_jobs.workflow.job import job
-from pathdist_jobs.workflow.publishing import publish
-from pathdist_jobs.workflow.record import RunRecord
-from pathdist_jobs.workflow.settings import several
 
 
 @job
@@ -77,7 +71,7 @@ def evaluate(
     >>> scores["macro"].sel(metric="auc", bound="value")[0].item() > 0.5
     True
     """
-    methods, makers = several(method) or [None], several(regions) or [None]
+    methods, makers = workflow.several(method) or [None], workflow.several(regions) or [None]
     variants: dict[tuple[str, Any], BiopsySettings] = {}
     for name, maker in itertools.product(methods, makers):
         chosen = biopsy_settings(preset, config, settings, name, maker, encoder)
@@ -85,11 +79,11 @@ def evaluate(
         if chosen.method != "bof-svm" or maker == makers[0]:
             variants[chosen.method, maker if len(makers) > 1 else ""] = chosen
     models = [record.open_model(path) for path in models_to_score(model, method, regions)]
-    listed = read_manifest(executor, record, manifest, LAYOUT, "patient")
+    listed = workflow.read_manifest(executor, record, manifest, LAYOUT, "patient")
     stated = read_scales(listed)
     known = read_terms(record, listed, vocabulary or (models[0].fitted["vocabulary"] if models else None))
     values = read_mask_values(record, listed, classes, known.terms)
-    inputs = resolve_inputs(executor, record, listed, masks=bool(values))
+    inputs = workflow.resolve_inputs(executor, record, listed, masks=bool(values))
     labelled = Labelled(inputs.cases, known, stated)
 
     if models:
@@ -98,4 +92,4 @@ def evaluate(
         comparison = cross_validate(executor, record, variants, labelled, values, seed)
     chosen = next(iter(variants.values()))
     answers, outputs = score(executor, inputs.cases, comparison, chosen.evaluation.replicates, seed)
-    return publish(executor, record, inputs, answers, outputs, chosen, seed)
+    return workflow.publish(executor, record, inputs, answers, outputs, chosen, seed)

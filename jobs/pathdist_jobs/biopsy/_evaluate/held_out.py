@@ -18,10 +18,8 @@ from pathdist_jobs.biopsy._evaluate.placement import MaskedRegions, MaskValues
 from pathdist_jobs.biopsy._train import Cohort, Labelled, fit_all, terms_to_learn
 from pathdist_jobs.biopsy.cases import Described
 from pathdist_jobs.biopsy.stages.scoring import Split, predict_held_out
-from pathdist_jobs.runtime.executor import Executor
-from pathdist_jobs.runtime.options import StrPath
+from pathdist_jobs.workflow import Executor, RunRecord, StrPath
 from pathdist_jobs.workflow.evaluating import SAVED_MODELS, note_unscored, refuse_training_patients
-from pathdist_jobs.workflow.record import RunRecord
 from pathdist_storage.encoding.schema import Array
 from pathdist_storage.models.encoders import find_encoder
 from pathdist_storage.models.model import Model

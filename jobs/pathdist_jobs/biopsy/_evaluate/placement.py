@@ -12,9 +12,7 @@ from pathdist.errors import RefusedError
 from pathdist.reports.vocabulary import spelling_key
 from pathdist_jobs.biopsy.cases import Described
 from pathdist_jobs.biopsy.stages.scoring import MaskedImage, Scored, count_mask
-from pathdist_jobs.runtime.executor import Executor
-from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.record import RunRecord
+from pathdist_jobs.workflow import Executor, RunRecord, StrPath
 from pathdist_storage.store.handles import load_all, load_any
 from pathdist_storage.tables.manifest import Case, Manifest
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pathdist_jobs.report.content import Chart, Curve, Section, with_interval
-from pathdist_jobs.workflow.answers import Dataset
+from pathdist_jobs.workflow import Dataset
 
 PAIRED_METRICS = ["accuracy", "auc", "average_precision"]
 

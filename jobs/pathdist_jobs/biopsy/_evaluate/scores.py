@@ -17,8 +17,8 @@ from pathdist_jobs.biopsy.outputs import answer_for
 from pathdist_jobs.biopsy.report import case_pictures
 from pathdist_jobs.biopsy.stages.scoring import Scored, score_round
 from pathdist_jobs.biopsy.terms import TRUTH
-from pathdist_jobs.runtime.executor import Executor, whole
-from pathdist_jobs.workflow.answers import Answer, Outputs, Sheet
+from pathdist_jobs.runtime.executor import whole
+from pathdist_jobs.workflow import Answer, Executor, Outputs, Sheet
 from pathdist_jobs.workflow.evaluating import BOUNDS, Figure, add_figures, with_bounds
 from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset

@@ -5,18 +5,13 @@ from typing import Any
 
 from pathdist.errors import RefusedError
 from pathdist.mammo.settings import PRESETS
+from pathdist_jobs import workflow
 from pathdist_jobs.mammo._annotate import open_detector
 from pathdist_jobs.mammo._evaluate.held_out import apply_models, cross_validate
 from pathdist_jobs.mammo._evaluate.scores import score
 from pathdist_jobs.mammo.cohort import read_marked
-from pathdist_jobs.runtime.executor import Executor
-from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.answers import Dataset
+from pathdist_jobs.workflow import Dataset, Executor, RunRecord, StrPath, job
 from pathdist_jobs.workflow.evaluating import models_to_score
-from pathdist_jobs.workflow.job import job
-from pathdist_jobs.workflow.publishing import publish
-from pathdist_jobs.workflow.record import RunRecord
-from pathdist_jobs.workflow.settings import choose_settings, several
 
 PAPER_METHODS = ("arvm", "rvm", "svm")
 
@@ -68,11 +63,11 @@ def evaluate(
     >>> scores["sensitivity"].sel(curve="image, 4 mm", rate=1, bound="value").item() > 0.5
     True
     """
-    chosen = choose_settings(PRESETS, preset, config, settings)
+    chosen = workflow.choose_settings(PRESETS, preset, config, settings)
     compared = (
         PAPER_METHODS if chosen.evaluation.paper_tables and chosen.method == "arvm" else [chosen.method]
     )
-    variants = [chosen.changed({"method": name}) for name in several(method) or compared]
+    variants = [chosen.changed({"method": name}) for name in workflow.several(method) or compared]
     models = [open_detector(record, path) for path in models_to_score(model, method)]
     marked = read_marked(executor, record, manifest, marks)
     if not any(each.complete for each in marked.marks.values()):
@@ -84,4 +79,4 @@ def evaluate(
         variants = [variant.on_grid(marked.spacings_mm) for variant in variants]
         comparison, chosen = cross_validate(executor, marked, variants, seed), variants[0]
     answers, outputs = score(executor, record, marked, comparison, chosen, seed)
-    return publish(executor, record, marked.inputs, answers, outputs, chosen, seed)
+    return workflow.publish(executor, record, marked.inputs, answers, outputs, chosen, seed)

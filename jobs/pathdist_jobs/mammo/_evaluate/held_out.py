@@ -12,7 +12,7 @@ from pathdist_jobs.mammo.report import kernel_section
 from pathdist_jobs.mammo.stages.scoring import Trial, compare_updates, measure_costs
 from pathdist_jobs.mammo.stages.training import Fit
 from pathdist_jobs.report.content import Section
-from pathdist_jobs.runtime.executor import Executor
+from pathdist_jobs.workflow import Executor
 from pathdist_jobs.workflow.evaluating import SAVED_MODELS, ok_for_all, refuse_training_patients
 from pathdist_storage.models.model import Model
 from pathdist_storage.store.handles import Result

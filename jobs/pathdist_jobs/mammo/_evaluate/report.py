@@ -7,7 +7,7 @@ import numpy as np
 
 from pathdist.mammo.marks import Floats
 from pathdist_jobs.report.content import Chart, Curve, Section, with_interval
-from pathdist_jobs.workflow.answers import Dataset
+from pathdist_jobs.workflow import Dataset
 
 TABLE_RATES = (0.25, 0.5, 1, 2, 4)
 
@@ -24,15 +24,9 @@ def score_sections(scores: Dataset, protocol: str) -> list[Section]:
             Curve(name, at["rate"].values.tolist(), *own.T.tolist())
             for name, own in zip(at["learner"].values.tolist(), at.values, strict=True)
         ]
-        title = curve.partition(", ")[2]
-        return Chart(
-            title and f"Linked at {title}",
-            f"false positives per {unit}",
-            "sensitivity",
-            lines,
-            log_x=True,
-            steps=True,
-        )
+        link = curve.partition(", ")[2]
+        title = link and f"Linked at {link}"
+        return Chart(title, f"false positives per {unit}", "sensitivity", lines, log_x=True, steps=True)
 
     def section(title: str, text: str, protocol: str, unit: str, rates: Sequence[float]) -> Section:
         curves = [curve for curve in scores["curve"].values.tolist() if curve.startswith(protocol)][::-1]
@@ -56,12 +50,8 @@ def score_sections(scores: Dataset, protocol: str) -> list[Section]:
         rows = [
             [n, *(_spelt(f) for f in own)] for n, own in zip(names, scores["outcome"].values, strict=True)
         ]
-        sections.insert(
-            0,
-            Section(
-                "At each model's operating point", "", ["", "sensitivity", "false positives per image"], rows
-            ),
-        )
+        columns = ["", "sensitivity", "false positives per image"]
+        sections.insert(0, Section("At each model's operating point", "", columns, rows))
     if "resampled" in scores:
         rows = [
             [f"{name}, {curve}", *(f"{mean:.2f} ± {sd:.2f}" for mean, sd in at.values)]

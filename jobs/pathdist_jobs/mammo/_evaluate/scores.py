@@ -18,10 +18,8 @@ from pathdist_jobs.mammo.report import painter
 from pathdist_jobs.mammo.stages.detection import Detections, ScoredSpots, clustered
 from pathdist_jobs.mammo.stages.reading import Geometry
 from pathdist_jobs.mammo.stages.scoring import LINKS_MM, RATES, Block, Replicates, bootstrap
-from pathdist_jobs.runtime.executor import Executor
-from pathdist_jobs.workflow.answers import Answer, Dataset, Outputs, Sheet
+from pathdist_jobs.workflow import Answer, Dataset, Executor, Outputs, RunRecord, Sheet
 from pathdist_jobs.workflow.evaluating import BOUNDS, Figure, add_figures, with_bounds
-from pathdist_jobs.workflow.record import RunRecord
 from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset
 from pathdist_storage.store.handles import Result, load_all, load_any
@@ -112,9 +110,8 @@ def score(
     threshold = predictions[0].threshold
     if threshold is None:
         threshold = threshold_for(sweeps, settings.training.false_positives_per_image)
-    scored = zip(
-        comparison.rows, load_all(predictions[0].rounds[0], *ScoredSpots.fields), sweeps, strict=True
-    )
+    first_round = load_all(predictions[0].rounds[0], *ScoredSpots.fields)
+    scored = zip(comparison.rows, first_round, sweeps, strict=True)
     by_content = {marked.images[row].source.digest: (each.spots, sweep) for row, each, sweep in scored}
     cases, geometries = marked.inputs.cases, load_any(comparison.views, *Geometry.fields)
     found: list[Detections | None] = [None] * len(cases)
@@ -169,6 +166,5 @@ def _figures(scores: Dataset) -> Iterator[Figure]:
 def _curve_rows(scores: Dataset) -> Iterator[tuple[Any, ...]]:
     for name, curves in _by_name(scores):
         for curve, points in zip(CURVES, curves.values.astype(float).round(4).tolist(), strict=True):
-            yield from (
-                (name, curve, rate, *point) for rate, point in zip(RATES.round(4), points, strict=True)
-            )
+            for rate, point in zip(RATES.round(4), points, strict=True):
+                yield name, curve, rate, *point

@@ -71,7 +71,7 @@ def detect(read: Sequence[Result], *, model: SharedDetector) -> Detections:
     detector = model.load()
     if detector.settings.rows == "dense":
         bands = load_all(read, *ScoredSpots.fields, "count")
-        spots = mammo.detector.join_parts([band.spots for band in bands], bands[0].count)
+        spots = mammo.detector.join_bands([band.spots for band in bands], bands[0].count)
     else:
         spots = detector.score(read[0].load("candidates").candidates)
     return clustered(read[0].load(*Geometry.fields), spots, detector.threshold, detector.settings.link_mm)

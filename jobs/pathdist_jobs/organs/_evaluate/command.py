@@ -4,19 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pathdist.organs.settings import PRESETS
+from pathdist_jobs import workflow
 from pathdist_jobs.organs._annotate import classes_of
 from pathdist_jobs.organs._evaluate.held_out import apply_models, cross_validate
 from pathdist_jobs.organs._evaluate.scores import score
 from pathdist_jobs.organs.inputs import LAYOUT, named_classes
-from pathdist_jobs.runtime.executor import Executor
-from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.answers import Dataset
+from pathdist_jobs.workflow import Dataset, Executor, RunRecord, StrPath, job
 from pathdist_jobs.workflow.evaluating import models_to_score
-from pathdist_jobs.workflow.inputs import read_manifest, resolve_inputs
-from pathdist_jobs.workflow.job import job
-from pathdist_jobs.workflow.publishing import publish
-from pathdist_jobs.workflow.record import RunRecord
-from pathdist_jobs.workflow.settings import choose_settings, several
 
 
 @job
@@ -67,16 +61,17 @@ def evaluate(
     True
     """
     (chosen,) = [
-        choose_settings(PRESETS, preset, config, settings, name) for name in several(method) or [None]
+        workflow.choose_settings(PRESETS, preset, config, settings, name)
+        for name in workflow.several(method) or [None]
     ]
     models = [record.open_model(path) for path in models_to_score(model, method)]
     named = named_classes(executor, classes)
-    listed = read_manifest(executor, record, manifest, LAYOUT, "patient", "mask")
-    inputs = resolve_inputs(executor, record, listed, masks=True)
+    listed = workflow.read_manifest(executor, record, manifest, LAYOUT, "patient", "mask")
+    inputs = workflow.resolve_inputs(executor, record, listed, masks=True)
 
     if models:
         comparison = apply_models(executor, record, models, inputs.cases, named or classes_of(models[0]))
     else:
         comparison = cross_validate(executor, record, inputs.cases, named, chosen, seed)
     answers, outputs = score(executor, inputs.cases, comparison, chosen, seed)
-    return publish(executor, record, inputs, answers, outputs, chosen, seed)
+    return workflow.publish(executor, record, inputs, answers, outputs, chosen, seed)

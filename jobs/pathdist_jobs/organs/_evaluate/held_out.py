@@ -11,9 +11,8 @@ from pathdist.organs.settings import OrgansSettings
 from pathdist_jobs.organs._annotate import apply_model, classes_of
 from pathdist_jobs.organs._train import fit_all, gather_cohort
 from pathdist_jobs.organs.inputs import input_of
-from pathdist_jobs.runtime.executor import Executor
+from pathdist_jobs.workflow import Executor, RunRecord
 from pathdist_jobs.workflow.evaluating import SAVED_MODELS, note_unscored, refuse_training_patients
-from pathdist_jobs.workflow.record import RunRecord
 from pathdist_storage.models.model import Model
 from pathdist_storage.readers.structures import name_key
 from pathdist_storage.store.handles import Result

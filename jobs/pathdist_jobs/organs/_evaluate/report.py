@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from pathdist.organs.settings import EvaluationSettings
 from pathdist_jobs.report.content import Section, with_interval
-from pathdist_jobs.workflow.answers import Dataset
+from pathdist_jobs.workflow import Dataset
 
 
 def score_sections(scores: Dataset, protocol: str, settings: EvaluationSettings) -> list[Section]:

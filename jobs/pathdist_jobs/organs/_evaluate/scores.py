@@ -16,8 +16,7 @@ from pathdist_jobs.organs.inputs import input_of
 from pathdist_jobs.organs.outputs import Findings
 from pathdist_jobs.organs.report import plane_pictures
 from pathdist_jobs.organs.stages.scoring import SegmentedScan, score_scan
-from pathdist_jobs.runtime.executor import Executor
-from pathdist_jobs.workflow.answers import Answer, Outputs, Sheet
+from pathdist_jobs.workflow import Answer, Executor, Outputs, Sheet
 from pathdist_jobs.workflow.evaluating import BOUNDS, Figure, add_figures, ok_for_all, with_bounds
 from pathdist_jobs.workflow.patients import patient_groups
 from pathdist_storage.encoding.schema import variable
@@ -48,13 +47,11 @@ def score(
     true_volume = np.full(by_scan.shape[1:3], np.nan)
     if rows:
         for learner, own in enumerate(scored):
-            by_scan[learner, rows] = mean_defined(
-                [_stacked(results, rows, "scores") for results in own], axis=0
-            )
+            by_round = [_stacked(results, rows, "scores") for results in own]
+            by_scan[learner, rows] = mean_defined(by_round, axis=0)
         true_volume[rows] = _stacked(outcomes, rows, "true_volume")
-    per_class = _resampled(
-        by_scan[:, rows], [cases[row] for row in rows], settings.evaluation.replicates, seed
-    )
+    usable = [cases[row] for row in rows]
+    per_class = _resampled(by_scan[:, rows], usable, settings.evaluation.replicates, seed)
     values = {
         "score": by_scan,
         "true_volume_ml": true_volume,
@@ -118,7 +115,7 @@ def _resampled(score: NDArray[Any], cases: Sequence[Case], replicates: int, seed
     weights = np.ones((1 + replicates, len(cases)))
     if cases:
         weights[1:] = bootstrap_weights(patient_groups(cases), replicates, rng=np.random.default_rng(seed))
-    sums, counts = (np.tensordot(weights, part, (1, 1)) for part in (np.nan_to_num(score), ~np.isnan(score)))
+    sums, counts = (np.tensordot(weights, each, (1, 1)) for each in (np.nan_to_num(score), ~np.isnan(score)))
     return sums / np.where(counts > 0, counts, np.nan)
 
 

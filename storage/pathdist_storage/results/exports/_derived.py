@@ -85,11 +85,9 @@ def encoded(dataset: Dataset, source: Dataset) -> bytes:
     dataset.ContentTime = source.get("ContentTime") or source.StudyTime or "000000"
     for name in ("InstanceCreationDate", "InstanceCreationTime", "SeriesDate", "SeriesTime"):
         dataset.pop(name, None)
-    for item in (
-        *dataset.get("DimensionOrganizationSequence", ()),
-        *dataset.get("DimensionIndexSequence", ()),
-    ):
-        item.DimensionOrganizationUID = uid(dataset.SOPInstanceUID, "dimensions")
+    for name in ("DimensionOrganizationSequence", "DimensionIndexSequence"):
+        for item in dataset.get(name, ()):
+            item.DimensionOrganizationUID = uid(dataset.SOPInstanceUID, "dimensions")
     for item in dataset.get("ContributingEquipmentSequence", ()):
         item.pop("ContributionDateTime", None)
     buffer = io.BytesIO()

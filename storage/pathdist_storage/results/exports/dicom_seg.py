@@ -73,9 +73,8 @@ def labels_seg(
 def _frame(labels: NDArray[Any], to_index: NDArray[Any], image: Dataset) -> NDArray[Any]:
     """View the slice of ``labels`` that lies on ``image``. ``to_index`` (3, 4) maps LPS millimetres to it."""
     plane = image.ImagePositionPatient, image.ImageOrientationPatient, image.PixelSpacing
-    mapping = (
-        to_index @ hd.spatial.PixelToReferenceTransformer(*plane).affine[:, [1, 0, 3]]
-    )  # (row, column, 1)
+    to_patient = hd.spatial.PixelToReferenceTransformer(*plane).affine
+    mapping = to_index @ to_patient[:, [1, 0, 3]]  # from (row, column, 1)
     shape = image.Rows, image.Columns
     steps = np.rint(mapping).astype(int)
     drift = np.abs(mapping - steps) @ (*shape, 1)
