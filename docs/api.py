@@ -9,10 +9,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from pathdist_jobs.runtime.options import RunOptions
+
 SUBPACKAGES = "biopsy", "miml", "reports", "mammo", "classifiers", "organs", "evaluation", "simulate"
 METHODS = [f"pathdist.{name}" for name in (*SUBPACKAGES, "errors")]
 JOBS = [f"pathdist_jobs.{task}" for task in ("biopsy", "mammo", "organs")]
 LISTS = {"Parameters", "Other Parameters", "Attributes", "Returns", "Raises", "Warns"}
+OPTIONS = inspect.signature(RunOptions).parameters
 PRIVATE = ":meta private:"
 INTRODUCTION = """# API reference
 
@@ -73,7 +76,7 @@ def page() -> str:
     for module in modules:
         summary = sections(module)[""].split("\n\n")[0]
         contents.append(f"| {_link(module.__name__)} | {' '.join(summary.split())} |")
-    blocks, shown = [INTRODUCTION, "\n".join(contents)], {}
+    blocks, shown = [INTRODUCTION, "\n".join(contents), "## Run options", *_text(RunOptions)], {}
     for module in modules:
         blocks += [f"## {module.__name__}", *_text(module)]
         for name, value in public(module).items():
@@ -98,6 +101,8 @@ def _entry(title: str, value: Any, shown: dict[Any, str]) -> Iterator[str]:
 def _signature(value: Any) -> Iterator[str]:
     if given := parameters(value):
         plain = [one.replace(annotation=one.empty, default=_short(one.default)) for one in given]
+        if OPTIONS.keys() <= {one.name for one in plain}:
+            plain[-len(OPTIONS) :] = [inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD)]
         yield f"`{value.__name__}{inspect.Signature(plain)}`".replace("Ellipsis", "...")
 
 
@@ -111,6 +116,10 @@ def _text(value: Any) -> Iterator[str]:
         if heading:
             yield f"**{heading}**"
         if heading in LISTS:
+            if value is not RunOptions:
+                text = text.replace(
+                    sections(RunOptions)["Parameters"], "**options\n    [Run options](#run-options)."
+                )
             yield "\n".join(_item(*entry) for entry in entries(text))
         else:
             text = re.sub(r" *# doctest:.*", "", text)
