@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from pathdist_jobs import tasks
-from pathdist_storage.sources import locations
+from pathdist_storage.sources import s3
 from pathdist_storage.tables.table import csv_bytes
 from tests.cohorts import Cohort
 from tests.support import background, free_port, listening, rows_of, wait_until
@@ -56,7 +56,7 @@ def bucket(tmp_path_factory):
         patch.setenv("AWS_ACCESS_KEY_ID", keys["accessKey"])
         patch.setenv("AWS_SECRET_ACCESS_KEY", keys["secretKey"])
         patch.setenv("NO_PROXY", "127.0.0.1")
-        yield locations.bucket("hospital")
+        yield s3.bucket("hospital")
 
 
 @pytest.mark.parametrize("task", tasks())

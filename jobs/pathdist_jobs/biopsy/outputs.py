@@ -39,6 +39,7 @@ def answer_for(case: Case, annotated: Annotated, terms: Sequence[str]) -> Answer
         annotated.described.result,
         flag=f"unlike the training images ({novelty:.1f} times the limit)" if novelty > 1 else "",
         decisions={term: int(term in found) for term in terms},
+        probabilities=probability,
         found=found,
         uncertainty=max(0, 1 - 5 * min(abs(value - THRESHOLD) for value in probability)),
     )

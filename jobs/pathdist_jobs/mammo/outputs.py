@@ -10,7 +10,7 @@ from pathdist.mammo.marks import mm_to_pixels
 from pathdist_jobs.mammo.report import FINDING, NEAR_MISS, cluster_text
 from pathdist_jobs.mammo.stages.detection import CLOSE_SCORE, Detections
 from pathdist_jobs.workflow import Answer, Outputs, Sheet
-from pathdist_storage.encoding.schema import variable
+from pathdist_storage.encoding.schema import Array, variable
 from pathdist_storage.results.datasets import declared_dataset
 from pathdist_storage.store.handles import Result
 from pathdist_storage.tables.manifest import Case
@@ -50,6 +50,7 @@ def answer_for(case: Case, result: Result, detected: Detections | None, threshol
         result,
         flag=detected.warning or (crowded if count > PLAUSIBLE_CLUSTERS else ""),
         decisions={"clusters": count},
+        places=_in_pixels(detected).round(1).tolist(),
         found=[FINDING] if count else [],
         details=[
             *map(cluster_text, detected.clusters),
@@ -57,6 +58,12 @@ def answer_for(case: Case, result: Result, detected: Detections | None, threshol
         ],
         uncertainty=max(0, 1 - abs(detected.score - threshold) / (2 * CLOSE_SCORE)),
     )
+
+
+def _in_pixels(detected: Detections) -> Array:
+    """Return each cluster's x, y and radius."""
+    found, pixel_mm = detected.clusters, detected.pixel_mm
+    return np.column_stack([mm_to_pixels(found[:, :2], pixel_mm), found[:, 2] / pixel_mm.min()])
 
 
 def outputs_for(cases: Sequence[Case], detections: Sequence[Detections | None], threshold: float) -> Outputs:
@@ -67,10 +74,7 @@ def outputs_for(cases: Sequence[Case], detections: Sequence[Detections | None], 
         if not detected:
             continue
         found, pixel_mm = detected.clusters, detected.pixel_mm
-        centres = mm_to_pixels(found[:, :2], pixel_mm)
-        clusters.append(
-            np.column_stack([np.full(len(found), row), centres, found[:, 2] / pixel_mm.min(), found[:, 3:]])
-        )
+        clusters.append(np.column_stack([np.full(len(found), row), _in_pixels(detected), found[:, 3:]]))
         listed = slice(
             max(SPOTS_LISTED, np.count_nonzero(detected.scores >= threshold - LISTED_BELOW_THRESHOLD))
         )

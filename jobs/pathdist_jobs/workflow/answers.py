@@ -36,6 +36,10 @@ class Answer:
     """Lines that the report shows with the case, such as each finding's figure."""
     uncertainty: float = 0.0
     """From 0 to 1, how near the closest decision was; the report shows 0.5 and above as uncertain."""
+    probabilities: Sequence[float] = ()
+    """Those behind the ``decisions``, in their order, if there are any."""
+    places: Sequence[Sequence[float]] = ()
+    """The x, y and radius in pixels of each finding that has a place, so that a move counts as a change."""
 
     @property
     def status(self) -> str:

@@ -14,7 +14,7 @@ from obstore.store import LocalStore
 from pathdist.errors import DamagedError, RefusedError, RunFailedError
 from pathdist_storage.encoding.digests import checksum
 from pathdist_storage.encoding.schema import Schema
-from pathdist_storage.sources import locations
+from pathdist_storage.sources import locations, s3
 from pathdist_storage.sources.writing import make_folder, write_atomically
 from pathdist_storage.store.shards import Entry, Packed, build_shard, read_entries
 
@@ -66,13 +66,13 @@ class Store:
     @property
     def _objects(self) -> Any:
         if locations.is_remote(self.location):
-            return locations.bucket(*locations.split_url(self.location))
+            return s3.bucket(*s3.split_url(self.location))
         return LocalStore(self.location)
 
     @contextlib.contextmanager
     def _errors(self, verb: str) -> Iterator[None]:
         try:
-            with locations.os_errors():
+            with s3.os_errors():
                 yield
         except OSError as error:
             if isinstance(error, FileNotFoundError) and verb in ("read", "write to"):
@@ -152,7 +152,7 @@ class Store:
 
         def entries(key: str) -> list[Entry]:
             try:
-                with self._errors("read"), locations.open_object(objects, key, sizes[key]) as file:
+                with self._errors("read"), s3.open_object(objects, key, sizes[key]) as file:
                     return read_entries(file)
             except RunFailedError:
                 raise

@@ -178,7 +178,9 @@ def test_a_near_miss_is_shown_and_a_crowd_of_clusters_is_flagged():
     xy_mm = (np.arange(20)[:, None, None] * [10, 0] + [[0, 0], [1, 0], [0, 1]]).reshape(-1, 2)
     spots = Spots.ranked(xy_mm, -np.arange(20).repeat(3))
     near, far, crowded = (
-        answer_for(None, None, clustered(Geometry(warning=""), spots, threshold, 4), threshold)
+        answer_for(
+            None, None, clustered(Geometry(warning="", pixel_mm=np.ones(2)), spots, threshold, 4), threshold
+        )
         for threshold in (0.3, 2, -30)
     )
     assert near.details == ["just under the threshold: 3 calcifications, score 0.00"]
