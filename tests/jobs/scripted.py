@@ -13,6 +13,7 @@ from pathdist.errors import CaseError, SkippedCase
 from pathdist.settings import Settings
 from pathdist_jobs.runtime.stage import stage
 from pathdist_jobs.workflow.answers import Answer, CaseFile, Outputs, Sheet, file_stem
+from pathdist_jobs.workflow.checking import check_headers
 from pathdist_jobs.workflow.inputs import read_manifest, resolve_inputs
 from pathdist_jobs.workflow.publishing import publish
 from pathdist_jobs.workflow.running import job
@@ -77,25 +78,29 @@ class NoSettings(Settings):
 
 
 @job
-def annotate(executor, record, input, out=None, *, factor=1.0, model=None):
-    destination = model and Destination(executor, record, model, overwrite=False)
+def annotate(executor, record, input, out=None, *, factor=1.0, model=None, overwrite=False):
+    destination = model and Destination(executor, record, model, overwrite)
     inputs = resolve_inputs(executor, record, read_manifest(executor, record, input, Layout((".note",))))
     record.models["factor"] = str(factor)
     cases, calls = inputs.cases, os.fspath(Path(input).parent / "calls")
-    results = executor.map(
-        scale, executor.map(measure, [c.source for c in cases], calls=calls), factor=factor
-    )
+    measured = executor.map(measure, [case.source for case in cases], calls=calls)
+    results = executor.map(scale, measured, factor=factor)
     sizes = [scaled.size if scaled else np.nan for scaled in load_any(results)]
     if destination:
         destination.save({"sizes": np.array(sizes)}, NoSettings(), cases, {})
+    flags = ["it is odd" * bool(each and "odd" in each.text) for each in load_any(measured, "text")]
     answers = [
-        Answer(c, r, decisions={"size": size}) for c, r, size in zip(cases, results, sizes, strict=True)
+        Answer(*each, {"size": size}) for *each, size in zip(cases, results, flags, sizes, strict=True)
     ]
     answered = [answer for answer in answers if answer.result.ok]
     rows = [(a.case.image, a.case.patient, a.decisions["size"]) for a in answered]
+    patients = dict.fromkeys((a.case.patient,) for a in answered if a.case.patient)
     outputs = Outputs(
         declared_dataset({"size": Variable(("image",), "float64", "size")}, {"size": sizes}),
-        sheets={"results.csv": Sheet(("image", "patient", "size"), rows)},
+        sheets={
+            "results.csv": Sheet(("image", "patient", "size"), rows),
+            "patients.csv": Sheet(("patient",), patients),
+        },
         files=[
             CaseFile(f"masks/{file_stem(a.case)}.txt", a.case, a.case.source.digest.encode())
             for a in answered
@@ -103,6 +108,11 @@ def annotate(executor, record, input, out=None, *, factor=1.0, model=None):
         margin=0.1,
     )
     return publish(executor, record, inputs, answers, outputs, {})
+
+
+@job
+def check(executor, record, input, out=None):
+    return check_headers(executor, record, read_manifest(executor, record, input, Layout((".note",))), str)
 
 
 def write_notes(folder, **texts):

@@ -1,14 +1,20 @@
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import xarray as xr
 
 from pathdist.errors import RefusedError
+from pathdist.simulate import simulate_biopsy
+from pathdist_jobs import biopsy
 from pathdist_jobs.workflow.forgetting import forget
+from pathdist_storage.readers.pictures import encode_png
 from pathdist_storage.store.shards import Shard
 from pathdist_storage.store.store import Store
 from tests.jobs.scripted import annotate, calls, write_notes
+from tests.release import fixture
 from tests.support import rows_of, wait_until
 
 
@@ -82,6 +88,7 @@ def test_forget_keeps_the_rows_of_another_patient_under_the_same_image_name(opti
     forget(manifest, "leaves", store=options["store"], out=[out])
     assert [row["patient"] for row in rows_of(out / "cases.csv")] == ["stays"]
     assert xr.open_zarr(out / "results.zarr")["patient"].values.tolist() == ["stays"]
+    assert annotate(manifest, out, **options)["status"].values.tolist() == ["ok"]
 
 
 def test_a_mistyped_id_is_refused(options, tmp_path):
@@ -104,3 +111,110 @@ def test_store_commands_from_the_shell(options, tmp_path, shell):
     assert len(shell("store", "verify", *store, "--json", status=1).summary["damaged"]) == 1
     shell("store", "verify", *store, "--repair")
     assert "there is no store here" in shell("store", "status", status=2).stderr
+
+
+@pytest.mark.parametrize("shown", [True, False])
+@pytest.mark.parametrize("row", ["archive/z/1.note", "archive/z", "./archive/../archive/z/"])
+def test_forget_follows_the_record_when_every_version_of_the_files_has_gone(options, tmp_path, row, shown):
+    out, theirs = tmp_path / "out", tmp_path / "archive/z/1.note"
+    write_notes(tmp_path, a1="kept", b1="kept too")
+    theirs.parent.mkdir()
+    for text in ("secret", "secret, replaced"):
+        theirs.write_text(text)
+        annotate(tmp_path / "archive", out, **options)
+    shutil.rmtree(theirs.parent)
+    annotate(tmp_path / "archive", out, **options)
+    (tmp_path / "withdrawn.csv").write_text(f"image,patient\n{row},id-z\n")
+
+    assert (
+        forget(tmp_path / "withdrawn.csv", "id-z", store=options["store"], out=[out] * shown)["images"] == 2
+    )
+
+    assert stored_texts(options["store"]) == ["kept", "kept too"]
+    if not shown:
+        annotate(tmp_path / "archive", out, **options)
+    assert mentions(out, "z/1") == []
+
+
+def test_a_slide_with_side_files_is_forgotten_and_stays_out(options, tmp_path):
+    manifest, out = write_notes(tmp_path, a1="kept"), tmp_path / "out"
+    (tmp_path / "archive/z.vms").write_text("[Virtual Microscope Specimen]\nImageFile=z_0.jpg\n")
+    (tmp_path / "archive/z_0.jpg").write_text("its pixels")
+    (tmp_path / "archive/a.png").write_bytes(
+        encode_png(simulate_biopsy([], shape=(96, 128), rng=np.random.default_rng(0)).rgb)
+    )
+    manifest.write_text("image,patient\narchive/z.vms,id-z\n")
+    model = fixture.unpack(tmp_path / "released") / "biopsy/models/paper"
+    biopsy.annotate(tmp_path / "archive", model, out, **options)
+    assert mentions(out, "z.vms")
+    forget(manifest, "id-z", store=options["store"], out=[out])
+    assert biopsy.annotate(tmp_path / "archive", model, out, **options)["image"].values.tolist() == ["a.png"]
+    assert mentions(out, "z.vms", "z_0") == []
+
+
+def refile(tmp_path, options, *patients):
+    """List one image under each id in turn, a night each."""
+    manifest = write_notes(tmp_path, a1="kept", b1="kept too", x1="the image")
+    for patient in patients:
+        manifest.write_text(
+            f"image,patient\narchive/a1.note,a\narchive/b1.note,b\narchive/x1.note,{patient}\n"
+        )
+        annotate(manifest, tmp_path / "out", **options)
+    return manifest
+
+
+def test_an_image_is_erased_from_the_night_when_its_id_was_spelt_otherwise(options, tmp_path):
+    manifest = refile(tmp_path, options, "id-421", "id-00421")
+    forget(manifest, "id-00421", store=options["store"], out=[tmp_path / "out"])
+    assert mentions(tmp_path / "out", "id-421", "id-00421", "x1.note", "x1-") == []
+
+
+def test_an_image_that_was_misfiled_under_a_patient_who_withdraws_stays_with_its_own(options, tmp_path):
+    manifest, out = refile(tmp_path, options, "id-wrong", "id-right"), tmp_path / "out"
+    assert forget(manifest, "id-wrong", store=options["store"], out=[out])["refiled"] == 1
+    assert mentions(out, "id-wrong") == []
+    assert annotate(manifest, out, **options)["size"].values.tolist() == [4, 8, 9]
+
+
+def test_an_image_refiled_too_late_can_be_let_back_in_and_forgotten_again(options, tmp_path, shell):
+    manifest, out = refile(tmp_path, options, "id-wrong"), tmp_path / "out"
+    forget(manifest, "id-wrong", store=options["store"], out=[out])
+    refile(tmp_path, options, "id-right")
+    assert "pathdist store restore" in rows_of(out / "cases.csv")[2]["reason"]
+    shell("store", "restore", manifest, "--patient", "id-right", "--store", "store")
+    assert annotate(manifest, out, **options)["size"].values.tolist() == [4, 8, 9]
+    assert annotate(tmp_path / "archive", out, **options | {"store": tmp_path / "new"}).sizes["image"] == 3
+    forget(manifest, "id-right", store=options["store"], out=[out])
+    assert annotate(tmp_path / "archive", out, **options | {"store": tmp_path / "new"}).sizes["image"] == 2
+    assert stored_texts(tmp_path / "new") == ["kept", "kept too"]
+
+
+def test_a_results_folder_keeps_a_patient_out_whichever_store_is_used(options, tmp_path):
+    manifest, out = write_notes(tmp_path, a1="kept", z1="secret"), tmp_path / "out"
+    annotate(manifest, out, **options)
+    forget(manifest, "id-z", store=options["store"], out=[out])
+    for number, input in enumerate((manifest, tmp_path / "archive")):
+        assert annotate(input, out, **options | {"store": tmp_path / f"new-{number}"}).sizes["image"] == 1
+    assert mentions(out, "id-z", "z1") == []
+
+
+def test_another_patients_file_at_a_path_that_is_used_again_is_not_theirs(options, tmp_path):
+    manifest = write_notes(tmp_path, a1="kept", incoming="secret")
+    for patient, text in (("id-z", "secret"), ("id-b", "kept too")):
+        (tmp_path / "archive/incoming.note").write_text(text)
+        manifest.write_text(f"image,patient\narchive/a1.note,id-a\narchive/incoming.note,{patient}\n")
+        annotate(manifest, **options)
+    forget(manifest, "id-z", store=options["store"])
+    assert stored_texts(options["store"]) == ["kept", "kept too"]
+    assert annotate(tmp_path / "archive", **options).sizes["image"] == 2
+
+
+def test_a_store_that_did_not_record_paths_gives_up_what_it_cannot_attribute(options, tmp_path):
+    manifest = write_notes(tmp_path, a1="kept", z1="secret")
+    annotate(tmp_path / "archive", **options)
+    for table in ("_paths", "_folders"):
+        shutil.rmtree(options["store"] / table)
+    (tmp_path / "archive/z1.note").unlink()
+    annotate(tmp_path / "archive", **options)
+    forget(manifest, "id-z", store=options["store"])
+    assert stored_texts(options["store"]) == ["kept"]

@@ -11,6 +11,7 @@ from pathdist_jobs.report.charts import lay_out
 from pathdist_jobs.report.content import Chart, Curve, Picture, Section, Shape, circle, outline
 from pathdist_jobs.workflow import report_data
 from pathdist_jobs.workflow.answers import Answer, Outputs
+from pathdist_jobs.workflow.changes import Change
 from pathdist_storage.readers.pictures import encode_png
 from pathdist_storage.store.handles import Result
 from pathdist_storage.tables.manifest import Case
@@ -56,7 +57,7 @@ def data():
     curve = Curve(MARKUP, [0, 0.5, 1], [0, 0.8, np.nan], [0, 0.7, np.nan], [0, 0.9, np.nan])
     rows = [[MARKUP, "1,200"], ["b", "–"], ["c", "30"]]
     section = Section(MARKUP, MARKUP, [MARKUP, "n"], rows, [Chart(MARKUP, MARKUP, "y", [curve])])
-    changes = [("images/6000.jpg", "P0600", "cyst", 1, 0, "new model")]
+    changes = [("images/6000.jpg", Change("images/6000.jpg", "P0600", "cyst", 1, 0, "new model"))]
     return report_data.page_data(SUMMARY, answers, Outputs(sections=[section], pictures=pictures), changes)
 
 

@@ -129,7 +129,7 @@ def test_history_keeps_every_run_and_links_unchanged_files(manifest, options, tm
     first, second, third = sorted((out / "history").iterdir())
     assert (first / "results.csv").samefile(second / "results.csv")
     assert [row["size"] for row in rows_of(first / "results.csv")] == ["3.0", "5.0", "6.0"]
-    assert (out / "results.csv").samefile(third / "results.csv")
+    assert (out / "results.csv").read_bytes() == (third / "results.csv").read_bytes()
     assert json.loads((out / "run.json").read_text()) == result.attrs["summary"]
     np.testing.assert_array_equal(xr.open_zarr(out / "results.zarr")["size"], [6, 10, 12])
 

@@ -26,7 +26,7 @@ def test_prune_frees_what_recent_runs_did_not_use_and_merges_the_rest(options, t
     files = store.sizes()
 
     shown = maintenance.prune(store, keep_days=30, apply=False)
-    assert {name: stage.items for name, stage in shown.items()} == {"measure": 1, "scale": 2}
+    assert {name: stage.items for name, stage in shown.items() if stage.items} == {"measure": 1, "scale": 2}
     assert store.sizes() == files
 
     assert maintenance.prune(store, keep_days=30, apply=True) == shown

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -7,7 +8,7 @@ import zarr
 from pathdist.errors import DamagedError, RefusedError
 from pathdist.miml.base import MemberSpec
 from pathdist_storage.encoding import codec
-from pathdist_storage.encoding.digests import fingerprint
+from pathdist_storage.encoding.digests import checksum, fingerprint
 from pathdist_storage.models.model import Model, save_model
 from tests.support import flip_bit
 
@@ -88,3 +89,17 @@ def test_a_model_of_another_task_is_refused(tmp_path):
 def test_loading_builds_nothing_but_stored_types(name):
     with pytest.raises(DamagedError):
         codec.decode({"type": name, "state": {"dict": []}}, [])
+
+
+@pytest.mark.parametrize("declared", ["shape", "chunk_shape"])
+def test_a_model_that_declares_more_than_the_limit_is_refused_unread(tmp_path, declared):
+    save(tmp_path, [np.zeros(4)], overwrite=True)
+    header, checksums = (
+        json.loads((tmp_path / name).read_text()) for name in ("0/zarr.json", "checksums.json")
+    )
+    (header if declared == "shape" else header["chunk_grid"]["configuration"])[declared] = [10**10]
+    (tmp_path / "0/zarr.json").write_text(json.dumps(header))
+    checksums["0/zarr.json"] = checksum((tmp_path / "0/zarr.json").read_bytes())
+    (tmp_path / "checksums.json").write_text(json.dumps(checksums))
+    with pytest.raises(RefusedError, match="declares 75 GiB of arrays; the limit is 8"):
+        Model(tmp_path)

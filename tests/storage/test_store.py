@@ -9,6 +9,7 @@ from pathdist_storage.store import store as store_module
 from pathdist_storage.store.shards import Entry, Shard
 from pathdist_storage.store.store import Store
 
+RECIPE = f"stage/{'0' * 32}"
 SCHEMA = {
     "rows": Variable(("row", "column"), "float32", "ragged values", "mm"),
     "count": Variable((), "int16", "a number"),
@@ -30,12 +31,12 @@ def stored(tmp_path):
         for item, record in RECORDS.items()
     ]
     items.insert(1, (Entry("bad", "failed", "unreadable", ["x"]), {}))
-    return store, store.commit("stage/recipe", SCHEMA, items)
+    return store, store.commit(RECIPE, SCHEMA, items)
 
 
 def test_ragged_records_come_back_as_they_went_in(stored):
     store, key = stored
-    assert [entry.item for entry in store.contents("stage/recipe")[key]] == ["a", "bad", "b", "c"]
+    assert [entry.item for entry in store.contents(RECIPE)[key]] == ["a", "bad", "b", "c"]
     shard = Shard(store.verified(key))
     for item, record in RECORDS.items():
         np.testing.assert_equal({name: shard.value(item, name) for name in SCHEMA}, record)

@@ -91,8 +91,12 @@ def prune(keep_days: float, yes: bool, store: str, as_json: bool, debug: bool) -
     if as_json:
         print_json({"applied": yes, "stages": _as_json(stages)})
     elif stages:
-        rows = [(name, f"{s.items:,}", decimal(s.bytes), s.merged_shards) for name, s in stages.items()]
-        say_table([("stage", "unused work items", "about", "small shards to merge"), *rows], err=False)
+        rows = [
+            (name, f"{s.items:,}", decimal(s.bytes), s.merged_shards, len(s.files))
+            for name, s in stages.items()
+        ]
+        header = "stage", "unused work items", "about", "small shards to merge", "files removed or rewritten"
+        say_table([header, *rows], err=False)
     say("Nothing to prune." if not stages else "Pruned." if yes else "Nothing was removed; --yes does it.")
 
 
@@ -111,6 +115,8 @@ def forget(as_json: bool, debug: bool, **arguments: Any) -> None:
     with errors_as_messages(debug):
         erased = forgetting.forget(**arguments)
     say(f"Erased {erased['units']:,} stored results of {erased['images']:,} images.")
+    if erased["refiled"]:
+        say(f"Kept {erased['refiled']:,} images that the manifest now lists under another patient.")
     for folder, runs in erased["runs"].items():
         say(f"Erased them from {runs:,} runs in {folder}.")
     for model in erased["retrain"]:
@@ -118,6 +124,22 @@ def forget(as_json: bool, debug: bool, **arguments: Any) -> None:
     say("Not reached: the images and manifest themselves, backups, and any results or models not named here.")
     if as_json:
         print_json(erased)
+
+
+@commands.command(epilog="Example: pathdist store restore archive.csv --patient 00422")
+@click.argument("manifest")
+@click.option("--patient", metavar="ID", required=True, help="The id, as the manifest spells it.")
+@click.option("--out", metavar="DIR", multiple=True, help="A results folder that bars them. May repeat.")
+@options.reading
+def restore(as_json: bool, debug: bool, **arguments: Any) -> None:
+    """Let a patient's images back in: after a mistake, or when they were filed under one who withdrew."""
+    from pathdist_jobs.workflow import forgetting
+
+    with errors_as_messages(debug):
+        restored = forgetting.restore(**arguments)
+    say(f"The next run answers this patient, with {restored['images']:,} images that were barred.")
+    if as_json:
+        print_json(restored)
 
 
 def _as_json(stages: dict[str, Any]) -> dict[str, Any]:

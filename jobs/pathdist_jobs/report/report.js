@@ -81,7 +81,7 @@ function drawCase(parent, item, whole) {
   for (const detail of listed) add(text, "p", { class: "detail" }, detail);
   if (listed.length < lines.length) add(text, "p", { class: "detail" }, `and ${lines.length - listed.length} more`);
   if (whole && answered(item) && !item.pictures.length && layers.length) {
-    add(text, "p", { class: "detail" }, "To keep this page small, only the most urgent cases and clear examples have a picture. Annotate this image by itself to see it.");
+    add(text, "p", { class: "detail" }, "To keep this page small, only the most urgent cases and clear examples have a picture. To see this one, annotate it by itself into another folder.");
   }
 }
 

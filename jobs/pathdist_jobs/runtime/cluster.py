@@ -34,6 +34,12 @@ class Cluster(contextlib.ExitStack):
         self._warned = False
         self.is_local = options.client is None and options.scheduler is None
         self._address = _scheduler_address(options) if options.scheduler else ""
+        files = {
+            "tls_ca_file": options.tls_ca,
+            "tls_client_cert": options.tls_cert,
+            "tls_client_key": options.tls_key,
+        }
+        self._keys = {name: os.fspath(file) for name, file in files.items() if file}
 
     @property
     def client(self) -> "Client":
@@ -45,7 +51,7 @@ class Cluster(contextlib.ExitStack):
             self._local = self._local or self.enter_context(LocalWorkers(self._options.workers))
             self._local.ask_for(items)
             importlib.import_module("distributed")  # while the cluster's own process does the same
-            self._address = self._local.wait()
+            self._address, self._keys = self._local.wait()
         self._client = self._client or self._connect()
         return self._client
 
@@ -100,16 +106,9 @@ class Cluster(contextlib.ExitStack):
     def _connect(self) -> "Client":
         from distributed import Client, Security
 
-        options = self._options
-        files = {
-            "tls_ca_file": options.tls_ca,
-            "tls_client_cert": options.tls_cert,
-            "tls_client_key": options.tls_key,
-        }
         security: Any = None
         if self._address.startswith("tls://"):
-            given = {name: os.fspath(file) for name, file in files.items() if file}
-            security = Security(require_encryption=True, **given)
+            security = Security(require_encryption=True, **self._keys)
             if not (security.tls_ca_file and security.tls_client_cert):
                 raise RefusedError(f"{self._address} needs --tls-ca, --tls-cert and --tls-key")
         try:

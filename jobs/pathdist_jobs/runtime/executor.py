@@ -58,14 +58,14 @@ class Executor:
     @cached_property
     def tombstones(self) -> Tombstones:
         """Who had been forgotten when this attempt first asked."""
-        return Tombstones.read(self.store) if self.existing_store else Tombstones(frozenset())
+        return Tombstones.read(self.store) if self.existing_store else Tombstones()
 
     def check_nobody_forgotten(self) -> None:
         if self.existing_store and self.tombstones != Tombstones.read(self.store):
             raise StoreChangedError
 
     def start_again(self) -> None:
-        self.tombstones = Tombstones.read(self.store)
+        del self.tombstones
         self.counts.clear()
 
     def map(

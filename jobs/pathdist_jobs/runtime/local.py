@@ -8,6 +8,7 @@ import asyncio
 import atexit
 import contextlib
 import gc
+import json
 import logging
 import os
 import subprocess
@@ -60,7 +61,6 @@ class LocalWorkers(contextlib.ExitStack):
         level = logging.WARNING if log.isEnabledFor(logging.DEBUG) else logging.CRITICAL
         self._keeper: Any = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, self.enter_context(scratch), str(most or 0), str(level)],
-            bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=ALLOCATOR | process.child_environment(),
@@ -71,31 +71,39 @@ class LocalWorkers(contextlib.ExitStack):
     def ask_for(self, workers: int) -> None:
         with contextlib.suppress(BrokenPipeError):
             self._keeper.stdin.write(f"{workers}\n".encode())
+            self._keeper.stdin.flush()
 
-    def wait(self) -> str:
-        """Return the scheduler's address, once the workers that were last asked for are running."""
-        answer = self._keeper.stdout.readline().decode().strip()
-        if not answer.startswith("tcp://"):
-            raise RunFailedError(answer or "the local cluster has gone; run the same command again")
-        return answer
+    def wait(self) -> tuple[str, dict[str, str]]:
+        """Return the scheduler's address and TLS keys, once the workers that were last asked for run."""
+        answer = json.loads(self._keeper.stdout.readline() or "{}")
+        if "address" not in answer:
+            raise RunFailedError(
+                answer.get("error", "the local cluster has gone; run the same command again")
+            )
+        return answer["address"], answer["keys"]
 
 
 async def _keep(scratch: str, most: int, log_level: int) -> None:
     """Answer each number on standard input, until 0, when that many workers run."""
     import dask.config
-    from distributed import LocalCluster
+    from distributed import LocalCluster, Security
     from distributed.system import MEMORY_LIMIT
 
+    gc.enable()
     atexit.register(gc.freeze)
     answers, most = os.dup(1), most or default_workers()
     os.dup2(2, 1)  # what a worker prints must not pass for an answer
     dask.config.set(LOCAL_CONFIGURATION)
+    # Whoever can use a scheduler can run code as this user. Only the driver is told these new keys.
+    security = Security.temporary()
+    keys = {name: getattr(security, name) for name in ("tls_ca_file", "tls_client_cert", "tls_client_key")}
     async with LocalCluster(
         n_workers=0,
         threads_per_worker=1,
         memory_limit=MEMORY_LIMIT // most,
         host="127.0.0.1",
-        protocol="tcp",
+        protocol="tls",
+        security=security,
         dashboard_address="127.0.0.1:0",
         worker_dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False},
@@ -107,11 +115,11 @@ async def _keep(scratch: str, most: int, log_level: int) -> None:
         while wanted := int(await asyncio.to_thread(sys.stdin.readline) or 0):
             answer = await _scaled(cluster, max(min(wanted, most), len(cluster.worker_spec)))
             with contextlib.suppress(BrokenPipeError):
-                os.write(answers, f"{answer}\n".encode())
+                os.write(answers, f"{json.dumps(answer | {'keys': keys})}\n".encode())
         await asyncio.gather(*(nanny.close(timeout=1) for nanny in cluster.workers.values()))
 
 
-async def _scaled(cluster: Any, workers: int) -> str:
+async def _scaled(cluster: Any, workers: int) -> dict[str, Any]:
     """A nanny restarts its worker, but gives up for good if that dies while starting; this replaces it."""
     for _ in range(START_ATTEMPTS):
         for name in [name for name, nanny in cluster.workers.items() if nanny.status.name != "running"]:
@@ -119,11 +127,14 @@ async def _scaled(cluster: Any, workers: int) -> str:
         cluster.scale(workers)
         try:
             await cluster
-            return cluster.scheduler_address
+            return {"address": cluster.scheduler_address}
         except Exception as error:
             cause = error.__cause__ or error
-    return f"a worker cannot start: {cause!r}"
+    return {"error": f"a worker cannot start: {cause!r}"}
 
 
+# Each worker imports this module too. No collection finds anything while Dask is imported.
+if __name__ in ("__main__", "__mp_main__"):
+    gc.disable()
 if __name__ == "__main__":
     asyncio.run(_keep(sys.argv[1], *map(int, sys.argv[2:])))

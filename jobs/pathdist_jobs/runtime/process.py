@@ -38,6 +38,7 @@ def identity() -> tuple[str, int]:
 def dask_setup(worker: object = None) -> None:
     """Die with the parent, and leave no core dump, which would hold images. Dask calls this by name."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    gc.enable()
     atexit.register(gc.freeze)  # a last collection of the libraries' objects would only delay the exit
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -53,7 +53,7 @@ class Answer:
 class Sheet(NamedTuple):
     """A CSV file. So that a patient can be erased, a row about one has an ``image`` or ``patient`` column.
 
-    A row of results.csv starts with its image, or with its `Case` where several cases can share an image.
+    A row about a case starts with its image, or with its `Case` where several cases can share an image.
     """
 
     columns: Sequence[str]

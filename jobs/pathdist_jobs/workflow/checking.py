@@ -24,6 +24,8 @@ def check_headers(
         try:
             if not [file_state(file) for file in case.files]:
                 raise CaseError(NO_IMAGE)
+            if case.unsupported:
+                raise CaseError(case.unsupported)
             inspect(case)
         except CaseError as error:
             return Answer(

@@ -15,21 +15,24 @@ from pathdist.errors import NoAnswerError
 from pathdist.settings import Settings
 from pathdist_jobs.report.page import render
 from pathdist_jobs.runtime.executor import Executor
+from pathdist_jobs.runtime.stage import StoreChangedError
 from pathdist_jobs.workflow import changes
-from pathdist_jobs.workflow.answers import ANSWERED, Answer, Dataset, Outputs, Sheet, reasons_listed
-from pathdist_jobs.workflow.inputs import Inputs
+from pathdist_jobs.workflow.answers import ANSWERED, Answer, Dataset, Outputs, reasons_listed
+from pathdist_jobs.workflow.inputs import Inputs, guard_answers
 from pathdist_jobs.workflow.record import RunRecord
 from pathdist_jobs.workflow.report_data import page_data
+from pathdist_jobs.workflow.sheets import carried_columns, csv_files, patient_statuses
 from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset, zarr_files
-from pathdist_storage.results.folder import VERSION
-from pathdist_storage.tables.manifest import Case
-from pathdist_storage.tables.table import csv_bytes
+from pathdist_storage.results.folder import FORMAT, VERSION
 
 CASE_VARIABLES = {
     "patient": variable("image", "str", "the patient's id; empty if the input gives none"),
     "status": variable("image", "str", "ok, flagged, skipped or failed"),
     "reason": variable("image", "str", "why the status is not ok"),
+    "patient_status": variable(
+        "subject", "str", "flagged if any of the patient's cases is flagged or failed"
+    ),
     "manifest": variable("image column", "str", "the manifest's other columns, if it has any"),
 }
 LIBRARIES = ("pathdist", "numpy", "numba", "distributed", "zarr", "xarray")
@@ -45,26 +48,35 @@ def publish(
     seed: int | None = None,
 ) -> Dataset:
     """Write the results folder, if there is one. The Dataset's ``summary`` attribute is run.json."""
-    executor.check_nobody_forgotten()
+    _check_nobody_forgotten(executor, record)
     for warning in executor.warnings:
         record.note(warning)
     before = record.last_decisions(executor.tombstones)
     read = inputs.manifest.layout.columns
     decided = {answer.case.key: changes.Decided.of(answer, read) for answer in answers}
-    after = changes.Decisions(record.command, inputs.digest, " ".join(record.models.values()), decided, {})
-    changed = list(changes.changed_rows(before, after, outputs.margin)) if before else None
+    after = changes.Decisions(record.command, inputs.digest, " ".join(record.models.values()), decided)
+    if after.answered and executor.counts:
+        guard_answers(executor, record, inputs, after)
+    changed = None
+    if before:
+        after.left.update(changes.departed(before, after))
+        changed = list(changes.changes_between(before, after, outputs.margin))
+        if uncompared := changes.uncompared(before, after):
+            record.note(
+                f"Not compared, as only one of this model and the last has them: {'; '.join(uncompared)}."
+            )
     new_failures = sum(
         case.status == "failed" and not (before and before.already_lists(key, case))
         for key, case in decided.items()
     )
-    carried = _carried(inputs, answers)
+    carried = carried_columns(inputs, answers)
     dataset = _dataset(record, carried, answers, outputs)
     summary = _summary(executor, record, inputs, answers) | {
         "seed": seed,
         "settings": settings,
         **({"metrics": outputs.metrics} if outputs.metrics else {}),
         "new_failures": new_failures,
-        "changed_cases": len({row[0] for row in changed or ()}),
+        "changed_cases": len({key for key, _ in changed or ()}),
         "exit_status": 1 if not after.answered else 3 if new_failures else 0,
     }
     summary = to_jsonable_python(summary, inf_nan_mode="null", fallback=lambda array: array.tolist())
@@ -73,7 +85,7 @@ def publish(
 
     def files() -> Iterator[tuple[str, bytes]]:
         yield from ((f"results.zarr/{name}", data) for name, data in zarr_files(dataset).items())
-        yield from _tables(carried, answers, outputs, changed)
+        yield from csv_files(carried, answers, outputs, changed)
         for file in outputs.files:
             after.owners[file.name] = file.case.key
             yield file.name, file.data
@@ -84,8 +96,9 @@ def publish(
 
     keeps_earlier = not after.answered and before and before.answered
     if record.out and not keeps_earlier:
+        record.out.remember(executor.tombstones)
         record.out.publish(record.name, files())
-        executor.check_nobody_forgotten()
+        _check_nobody_forgotten(executor, record)
     dataset = dataset.assign_attrs(summary=summary)
     if not after.answered:
         kept = ", so the earlier results are kept" if keeps_earlier else ""
@@ -93,6 +106,12 @@ def publish(
         error.dataset = dataset
         raise error
     return dataset
+
+
+def _check_nobody_forgotten(executor: Executor, record: RunRecord) -> None:
+    executor.check_nobody_forgotten()
+    if record.out and not record.out.tombstones().names <= executor.tombstones.names:
+        raise StoreChangedError
 
 
 def _dataset(record: RunRecord, carried: list[str], answers: Sequence[Answer], outputs: Outputs) -> Dataset:
@@ -105,11 +124,14 @@ def _dataset(record: RunRecord, carried: list[str], answers: Sequence[Answer], o
     if carried:
         values["manifest"] = [[answer.case.row[column] for column in carried] for answer in answers]
         coordinates["column"] = np.array(carried, object)
+    if outputs.dataset is not None and "subject" in outputs.dataset.dims:
+        statuses = patient_statuses(answers)
+        values["patient_status"] = [statuses[patient] for patient in outputs.dataset["subject"].values]
     dataset = declared_dataset(CASE_VARIABLES, values, **coordinates).set_coords("patient")
     if outputs.dataset is not None:
         dataset = dataset.assign(outputs.dataset.data_vars).assign_coords(outputs.dataset.coords)
         dataset.attrs = dict(outputs.dataset.attrs)
-    return dataset.assign_attrs(format="pathdist-results", version=VERSION, command=record.command)
+    return dataset.assign_attrs(format=FORMAT, version=VERSION, command=record.command)
 
 
 def _summary(
@@ -123,7 +145,7 @@ def _summary(
     ]
     statuses = Counter(answer.status for answer in answers)
     return {
-        "format": "pathdist-results",
+        "format": FORMAT,
         "version": VERSION,
         "command": record.command,
         "run": record.name,
@@ -140,33 +162,3 @@ def _summary(
         | {"python": platform.python_version()},
         "timings": {"total": time.perf_counter() - record.clock, **executor.seconds},
     }
-
-
-def _tables(
-    carried: list[str], answers: Sequence[Answer], outputs: Outputs, changed: list[tuple[Any, ...]] | None
-) -> Iterator[tuple[str, bytes]]:
-    cases = ((a.case, a.case.patient, a.status, a.reason) for a in answers)
-    sheets = {"cases.csv": Sheet(("image", "patient", "status", "reason"), cases), **outputs.sheets}
-    if changed is not None:
-        sheets["changes.csv"] = Sheet(changes.COLUMNS, changed)
-    for name, sheet in sheets.items():
-        spelt = _spelt(sheet, carried, answers) if name in ("cases.csv", "results.csv") else sheet
-        yield name, csv_bytes(*spelt)
-
-
-def _spelt(sheet: Sheet, carried: list[str], answers: Sequence[Answer]) -> Sheet:
-    """Spell the first cell of each row, and append the manifest's ``carried`` columns."""
-    by_image = {answer.case.image: answer.case for answer in answers}
-
-    def spelt(row: Sequence[Any]) -> list[Any]:
-        case = row[0] if isinstance(row[0], Case) else by_image[row[0]]
-        return [case.image, *row[1:], *(case.row[column] for column in carried)]
-
-    names = [f"{column} (manifest)" if column in sheet.columns else column for column in carried]
-    return Sheet([*sheet.columns, *names], map(spelt, sheet.rows))
-
-
-def _carried(inputs: Inputs, answers: Sequence[Answer]) -> list[str]:
-    """Return the user's own columns, after ``series`` if that is needed to tell cases apart."""
-    repeated = len({answer.case.image for answer in answers}) < len(answers)
-    return list(dict.fromkeys(["series"] * repeated + inputs.manifest.carried))

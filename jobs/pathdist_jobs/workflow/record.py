@@ -1,11 +1,13 @@
 """What a run says of itself in its results: when it started, its models and its notes."""
 
 import datetime
+import functools
 import logging
 import time
 
+from pathdist.errors import RefusedError
 from pathdist_jobs.runtime.options import StrPath
-from pathdist_jobs.workflow.changes import Decisions
+from pathdist_jobs.workflow.changes import Decisions, gives_answers
 from pathdist_storage.models.model import Model
 from pathdist_storage.results.folder import ResultsFolder
 from pathdist_storage.store.tombstones import Tombstones
@@ -20,10 +22,11 @@ class RunRecord:
         self.task, self.command = task, f"{task} {verb}"
         self.started, self.clock = datetime.datetime.now(datetime.UTC), time.perf_counter()
         self.out = None if out is None else ResultsFolder(out)
-        self.name = self.out.name_run() if self.out else ""
+        self.name = self.out.name_run(self.command) if self.out else ""
         self.models: dict[str, str] = {}
         self.notes: list[str] = []
         self.saved_model = False
+        self._decisions = functools.lru_cache(maxsize=1)(Decisions.read)
 
     def note(self, message: str) -> None:
         """Tell the user something, now and in the summary and report. It must name no case or patient."""
@@ -36,9 +39,18 @@ class RunRecord:
         self.models[str(path)] = model.digest
         return model
 
+    def refuse_other_answers(self) -> None:
+        """A folder that shows one command's answers is not turned over to another."""
+        if self.out and (latest := self.out.latest()):
+            shown = self._decisions(latest)
+            if shown.command != self.command and gives_answers(shown.command) and shown.answered:
+                raise RefusedError(
+                    f"{self.out.path} holds the results of '{shown.command}'; name another folder"
+                )
+
     def last_decisions(self, tombstones: Tombstones) -> Decisions | None:
         """Return what the latest run of this command into the same folder decided."""
         for run in reversed(self.out.runs() if self.out else []):
-            if (decisions := Decisions.read(run)).command == self.command:
+            if (decisions := self._decisions(run)).command == self.command:
                 return decisions.without(tombstones)
         return None

@@ -9,6 +9,7 @@ from typing import Any
 
 from pathdist_jobs.report.content import Picture
 from pathdist_jobs.workflow.answers import ANSWERED, Answer, Outputs
+from pathdist_jobs.workflow.changes import Change
 
 PICTURED_CASES = 300
 PICTURE_BYTES = 12 * 2**20
@@ -17,12 +18,17 @@ _RUN_FIELDS = ("command", "started", "input", "notes", "seed", "settings", "dige
 
 
 def page_data(
-    summary: Mapping[str, Any], answers: Sequence[Answer], outputs: Outputs, changes: Sequence[Sequence[Any]]
+    summary: Mapping[str, Any],
+    answers: Sequence[Answer],
+    outputs: Outputs,
+    changes: Sequence[tuple[str, Change]],
 ) -> dict[str, Any]:
     """Return everything that the page shows. All that concerns one case is in its entry of ``cases``."""
     changed = defaultdict(list)
-    for image, _, finding, before, after, cause in changes:
-        changed[image].append(f"{finding}: {_spelt(before)} → {_spelt(after)} ({cause})")
+    for key, change in changes:
+        before = _spelt(change.before, change.probability_before)
+        after = _spelt(change.after, change.probability_after)
+        changed[key].append(f"{change.finding}: {before} → {after} ({change.cause})")
     cases: list[dict[str, Any]] = [
         {
             "image": answer.case.image,
@@ -32,7 +38,7 @@ def page_data(
             "found": list(answer.found),
             "details": list(answer.details),
             "uncertain": bool(answer.uncertainty >= UNCERTAIN_FROM),
-            "changes": changed.get(answer.case.image, []),
+            "changes": changed.get(answer.case.key, []),
             "pictures": [],
         }
         for answer in answers
@@ -78,7 +84,9 @@ def _embedded(picture: Picture) -> dict[str, Any]:
     return vars(picture) | {"data": url, "shapes": [vars(shape) for shape in picture.shapes]}
 
 
-def _spelt(decision: object) -> str:
+def _spelt(decision: object, probability: float | None) -> str:
+    if probability is not None:
+        return f"{probability:.2f}"
     if isinstance(decision, float):
         return f"{decision:.6g}"
     return "none" if decision in (None, "") else str(decision)

@@ -12,6 +12,7 @@ from pathdist_jobs.runtime.executor import Executor
 from pathdist_jobs.runtime.options import RunOptions, check_number
 from pathdist_jobs.runtime.stage import StoreChangedError
 from pathdist_jobs.workflow.answers import Dataset
+from pathdist_jobs.workflow.erasing import erase_from_results
 from pathdist_jobs.workflow.record import RunRecord
 from pathdist_storage.store.erasure import erase
 
@@ -66,13 +67,11 @@ def job(function: Callable[..., Dataset]) -> Callable[..., Dataset]:
 
 def _recover(executor: Executor, record: RunRecord, error: Exception) -> None:
     """Make the store and the results fit for another attempt."""
-    from pathdist_jobs.workflow.forgetting import erase_from_results
-
     if isinstance(error, DamagedError):
         executor.drop_damaged()
     known = executor.tombstones
     executor.start_again()
     if executor.tombstones != known:
         erase(executor.store)
-        if record.out:
-            erase_from_results(record.out, executor.tombstones)
+    if record.out and isinstance(error, StoreChangedError):
+        erase_from_results(record.out, executor.tombstones | record.out.tombstones())

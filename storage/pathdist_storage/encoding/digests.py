@@ -13,10 +13,14 @@ DIGEST_LENGTH = 32
 
 
 class Keyed:
-    """Stands for content kept elsewhere, and counts in a fingerprint by its digest alone."""
+    """Stands for content kept elsewhere, and counts in a fingerprint by its key alone."""
 
     __slots__ = ()
     digest: str
+
+    @property
+    def key(self) -> str:
+        return self.digest
 
 
 def checksum(data: bytes | memoryview) -> str:
@@ -36,7 +40,7 @@ def canonical_json(value: Any, references: list[Keyed] | None = None) -> str:
         if isinstance(item, Keyed):
             if references is not None:
                 references.append(item)
-            return {"digest": item.digest}
+            return {"digest": item.key}
         if isinstance(item, np.ndarray | np.generic):
             if item.ndim == 0 or item.dtype.kind in "OTU":
                 return item.tolist()

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import shutil
 import uuid
 from collections.abc import Iterable, Mapping
@@ -21,6 +22,7 @@ from pathdist_storage.sources.writing import write_durably
 FORMAT = "pathdist-model"
 VERSION = 1
 CHECKSUMS = "checksums.json"
+MAX_BYTES = 8 * 2**30
 
 
 class Model:
@@ -41,6 +43,9 @@ class Model:
         self.settings: dict[str, Any] = attributes["settings"]
         self.about: dict[str, Any] = attributes["about"]
         self._training = frozenset(attributes["training"])
+        if (size := _declared_bytes(self._files)) > MAX_BYTES:
+            limit = f"the limit is {MAX_BYTES >> 30}"
+            raise RefusedError(f"the model {path} declares {size / 2**30:,.0f} GiB of arrays; {limit}")
 
     @functools.cached_property
     def fitted(self) -> Any:
@@ -68,11 +73,24 @@ def check_destination(path: StrPath, *, overwrite: bool) -> None:
         return
     if not overwrite:
         raise RefusedError(f"{path} exists; give --overwrite to replace it")
-    ours = path.is_dir() and all(
-        entry.name in ("zarr.json", CHECKSUMS) or entry.name.isdigit() for entry in path.glob("[!.]*")
+    own = {within for name in _own_files(path) for within in (Path(name), *Path(name).parents)}
+    held = (
+        (file.relative_to(path) for file in sorted(path.rglob("*"))) if path.is_dir() else [Path(path.name)]
     )
-    if not ours or (any(path.iterdir()) and not (path / CHECKSUMS).exists()):
-        raise RefusedError(f"{path} holds something other than a pathdist model, so it is not overwritten")
+    if foreign := next((name for name in held if name not in own), None):
+        raise RefusedError(
+            f"{path} is not overwritten: {foreign} is no part of a pathdist model; move it away"
+        )
+
+
+def _own_files(folder: Path) -> set[str]:
+    """Return the names that a model's own list shows pathdist to have written, if the folder holds one."""
+    try:
+        listed = json.loads((folder / CHECKSUMS).read_bytes())
+        is_model = json.loads((folder / "zarr.json").read_bytes())["attributes"]["format"] == FORMAT
+        return {CHECKSUMS, *listed} if is_model else set()
+    except (OSError, ValueError, LookupError, TypeError):
+        return set()
 
 
 def save_model(
@@ -154,6 +172,15 @@ def _read_checked(path: Path) -> dict[str, bytes]:
             "restore it from a copy or train again"
         ) from None
     return files
+
+
+def _declared_bytes(files: Mapping[str, bytes]) -> int:
+    """Return the memory that the arrays would take, whatever their files hold."""
+    total = 0
+    for array in (json.loads(data) for name, data in files.items() if name.endswith("/zarr.json")):
+        values = max(map(math.prod, (array["shape"], array["chunk_grid"]["configuration"]["chunk_shape"])))
+        total += values * np.dtype(array["data_type"]).itemsize
+    return total
 
 
 def _salted(salt: str, digest: str) -> str:

@@ -1,7 +1,11 @@
-"""The results folder: whole runs under ``history/``, and links that one rename moves to the newest."""
+"""The results folder: whole runs under ``history/``, and links that one rename moves to the newest.
+
+A run's files are read-only. A spreadsheet may save a table in place, so the folder shows copies of those.
+"""
 
 import contextlib
 import datetime
+import itertools
 import os
 import re
 import shutil
@@ -12,16 +16,30 @@ from pathlib import Path
 
 from pathdist.errors import RefusedError, RunFailedError
 from pathdist_storage.sources.locations import StrPath
-from pathdist_storage.sources.writing import make_folder, write_durably
+from pathdist_storage.sources.writing import make_folder, write_atomically, write_durably
+from pathdist_storage.store.store import OWN_KEY
+from pathdist_storage.store.tombstones import FOLDER, Tombstones
 
-VERSION = 1
+FORMAT = "pathdist-results"
+VERSION = 2
 NAMES = (
     *("results.zarr", "results.csv", "cases.csv", "patients.csv", "calcifications.csv", "labels.csv"),
     *("changes.csv", "metrics.csv", "masks", "exports", "report.html", "run.json"),
 )
+OWN_NAMES = {
+    "biopsy evaluate": ("times.csv",),
+    "mammo annotate": ("marks.csv",),
+    "mammo evaluate": ("marks.csv", "froc.csv"),
+    "organs evaluate": ("scores.csv",),
+}
+"""What only these commands write. Beside any other, such a file may be the user's."""
+ALL_NAMES = tuple(dict.fromkeys(itertools.chain(NAMES, *OWN_NAMES.values())))
+COPIES = ".copies"
+FORGOTTEN = ".forgotten"
+READ_ONLY = 0o440
 ABANDONED_AFTER_S = 24 * 3600
 
-_RUN_NAME = re.compile(r"\d{6}-\d{8}T\d{6}\.\d{6}Z")
+RUN_NAME = re.compile(r"\d{6}-\d{8}T\d{6}\.\d{6}Z")
 
 
 class ResultsFolder:
@@ -35,16 +53,17 @@ class ResultsFolder:
 
     def runs(self) -> list[Path]:
         """Return the finished runs, oldest first."""
-        return sorted(run for run in self.history.glob("*") if _RUN_NAME.fullmatch(run.name))
+        return sorted(run for run in self.history.glob("*") if RUN_NAME.fullmatch(run.name))
 
     def latest(self) -> Path | None:
         return next(reversed(self.runs()), None)
 
-    def name_run(self) -> str:
+    def name_run(self, command: str) -> str:
         """Check that a run would destroy nothing here, and name one that starts now."""
-        if self.path.exists() and not self.path.is_dir():
-            raise RefusedError(f"{self.path} is a file; results need a folder")
-        for name in ("latest", *NAMES):
+        for folder in (self.path, self.history):
+            if os.path.lexists(folder) and not folder.is_dir():
+                raise RefusedError(f"{folder} is a file; results need a folder")
+        for name in ("latest", *NAMES, *OWN_NAMES.get(command, ())):
             self._refuse_foreign(name)
         existing = next(folder for folder in (self.path, *self.path.absolute().parents) if folder.exists())
         if not os.access(existing, os.W_OK):
@@ -59,7 +78,9 @@ class ResultsFolder:
         try:
             for name, data in files:
                 if not (before and link_if_same(before / name, draft / name, data)):
-                    write_durably(draft / name, data)
+                    write_durably(draft / name, data, READ_ONLY)
+                if is_table(name):
+                    write_durably(draft / COPIES / name, data)
             draft.rename(self.history / run)
             self._show_latest()
         except OSError as error:
@@ -74,46 +95,90 @@ class ResultsFolder:
 
     def drafts(self) -> list[Path]:
         """Return the folders of runs that are being written, or were killed meanwhile."""
-        return [draft for draft in self.history.glob(".*") if _RUN_NAME.fullmatch(draft.name[1:])]
+        return [draft for draft in self.history.glob(".*") if RUN_NAME.fullmatch(draft.name[1:])]
+
+    def tombstones(self) -> Tombstones:
+        """Return who is kept out of these results, whichever store a run uses."""
+        names = (file.name for file in self.path.glob(f"{FORGOTTEN}/*"))
+        return Tombstones(frozenset(name for name in names if OWN_KEY.fullmatch(f"{FOLDER}/{name}")))
+
+    def remember(self, tombstones: Tombstones) -> None:
+        for name in sorted(tombstones.names - self.tombstones().names):
+            write_atomically(self.path / FORGOTTEN / name, b"")
+
+    def foreign(self) -> list[Path]:
+        """Return what stands in the place of the newest results: the user's, and probably made from them."""
+        names = [entry.name for run in self.runs()[-1:] for entry in run.iterdir() if entry.name in ALL_NAMES]
+        return [self.path / name for name in ("latest", *sorted(names)) if self._is_foreign(name)]
 
     def _show_latest(self) -> None:
         shown = None
         while (newest := self.latest()) and newest != shown:  # another run may publish meanwhile
-            self._link_names(newest)
-            link = self.path / f".latest-{uuid.uuid4().hex}"
-            link.symlink_to(f"history/{newest.name}")
-            link.replace(self.path / "latest")
-            self._link_names(newest)  # another run may have tidied away a name that led nowhere just now
+            self._link_names(newest, shown=False)
+            self._link("latest", f"history/{newest.name}")
+            self._link_names(newest, shown=True)  # another run may have tidied away a name just now
             shown = newest
-        for entry in self.path.iterdir():
-            if self._is_ours(entry.name) and not entry.exists():
-                entry.unlink(missing_ok=True)
+        for name in ALL_NAMES:
+            if self._is_ours(name) and not (self.path / name).exists():
+                (self.path / name).unlink(missing_ok=True)
+        for run in (run for run in self.runs() if shown and run < shown):
+            _drop_copies(run)
 
-    def _link_names(self, run: Path) -> None:
-        for entry in run.glob("[!.]*"):
-            self._refuse_foreign(entry.name)
-            with contextlib.suppress(FileExistsError):
-                (self.path / entry.name).symlink_to(f"latest/{entry.name}")
+    def _link_names(self, run: Path, *, shown: bool) -> None:
+        """Until a run is shown, an older one's links stay: it may have no copies for new ones to lead to."""
+        for name in (name for name in ALL_NAMES if (run / name).exists()):
+            self._refuse_foreign(name)
+            if shown or not self._is_ours(name):
+                copied = (run / COPIES / name).exists()
+                self._link(name, f"latest/{COPIES}/{name}" if copied else f"latest/{name}")
+
+    def _link(self, name: str, target: str) -> None:
+        link = self.path / f".{name}-{uuid.uuid4().hex}"
+        link.symlink_to(target)
+        link.replace(self.path / name)
 
     def _is_ours(self, name: str) -> bool:
-        entry = self.path / name
-        return entry.is_symlink() and entry.readlink().parts[0] == (
-            "history" if name == "latest" else "latest"
-        )
+        link = self.path / name
+        ours = f"history/{RUN_NAME.pattern}" if name == "latest" else f"latest/({COPIES}/)?{re.escape(name)}"
+        return link.is_symlink() and bool(re.fullmatch(ours, str(link.readlink())))
+
+    def _is_foreign(self, name: str) -> bool:
+        return os.path.lexists(self.path / name) and not self._is_ours(name)
 
     def _refuse_foreign(self, name: str) -> None:
-        if os.path.lexists(self.path / name) and not self._is_ours(name):
+        if self._is_foreign(name):
             raise RefusedError(
                 f"{self.path / name} was not written by pathdist; move it, or name another folder"
             )
 
 
+def is_table(name: str) -> bool:
+    return name in ALL_NAMES and name.endswith(".csv")
+
+
+def is_unedited(copy: Path) -> bool:
+    """Tell whether a copy of a run's table is still as pathdist wrote it."""
+    try:
+        return is_table(copy.name) and copy.read_bytes() == (copy.parent.parent / copy.name).read_bytes()
+    except FileNotFoundError:
+        return False
+
+
+def _drop_copies(run: Path) -> None:
+    """A copy that the user has saved is theirs, and stays."""
+    for copy in filter(is_unedited, run.glob(f"{COPIES}/*")):
+        copy.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        (run / COPIES).rmdir()
+
+
 def link_if_same(old: Path, new: Path, data: bytes) -> bool:
-    """Hard-link ``old`` as ``new`` if it holds ``data``; the bytes decide, as users edit files in place."""
+    """Hard-link ``old`` as ``new`` if it holds ``data``; the bytes decide, as a file can still be edited."""
     try:
         if old.stat().st_size != len(data) or old.read_bytes() != data:
             return False
         make_folder(new.parent)
+        old.chmod(old.stat().st_mode & READ_ONLY)
         new.hardlink_to(old)
     except OSError:
         return False

@@ -33,6 +33,12 @@ class Source(Keyed):
     versions: tuple[str, ...] = ()
     size: int = 0
     problem: str = ""
+    arrangement: str = ""
+    """For files whose names give their roles, as a slide's do: a digest of which bytes have which name."""
+
+    @property
+    def key(self) -> str:
+        return self.digest + self.arrangement
 
     def read(self) -> bytes:
         """Return the bytes of a single file, which are those that the digest names."""

@@ -40,7 +40,7 @@ def read_headers(
         if not isinstance(state, FileState):
             headers.append(UNREADABLE)
             continue
-        key = digest_of(f"{read.__name__} {version} {file} {state.version}")
+        key = digest_of(f"{read.__name__} {version} {state.key(file)}")
         group = group_of.get(key)
         headers.append(header := header_of[group] if group in header_of else attempt(file))
         if group in header_of or header is UNREADABLE:

@@ -4,7 +4,7 @@ import functools
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from pathdist_storage.encoding.digests import digest_of
+from pathdist_storage.encoding.digests import digest_of, fingerprint
 from pathdist_storage.sources import locations
 from pathdist_storage.sources.locations import FileState
 from pathdist_storage.sources.source import (
@@ -28,6 +28,7 @@ def identify(
     *,
     settle_s: float,
     listed_at: float,
+    names_matter: bool = False,
     hash_all: Callable[[list[str]], Iterable[str | UnavailableError]],
 ) -> list[Source]:
     """Find the digest of each input's files, reading only those that are new or changed.
@@ -43,7 +44,7 @@ def identify(
             states[file] = state
         else:
             problems[file] = str(state)
-    keys = {file: digest_of(f"{file} {state.version}") for file, state in states.items()}
+    keys = {file: digest_of(state.key(file)) for file, state in states.items()}
     remembered = dict(index.read_pairs(store, index.FILE_DIGESTS))
     digests = {file: remembered[key] for file, key in keys.items() if key in remembered}
     unknown = [file for file in keys if file not in digests]
@@ -78,11 +79,19 @@ def identify(
             problem = problem or STILL_CHANGING
         if problem or not group:
             return Source("", group, problem=problem or NO_IMAGE)
+        own = [digests[file] for file in group]
         return Source(
-            joint_digest([digests[file] for file in group]),
+            joint_digest(own),
             group,
             tuple(states[file].version for file in group),
             sum(states[file].size for file in group),
+            arrangement=_arrangement(group, own) if names_matter and len(group) > 1 else "",
         )
 
     return [source(group) for group in inputs]
+
+
+def _arrangement(files: Sequence[str], digests: Sequence[str]) -> str:
+    """Names count without the first file's stem and folder, so that the whole can be moved."""
+    stem, folder = (files[0].rpartition(mark)[0] for mark in "./")
+    return fingerprint([[file.removeprefix(stem).removeprefix(folder) for file in files], digests])

@@ -13,6 +13,11 @@ SAME_HEADERS = "_headers"
 """Hashed path and state of a file -> those of another of the same series or patient. Disposable."""
 PATIENT_IMAGES = "_patients"
 """Hashed patient id -> digest of each image ever seen under it, so that old versions can be erased too."""
+PATH_IMAGES = "_paths"
+"""Hashed path -> digest of each image ever seen there, for the same reason."""
+FOLDER_PATHS = "_folders"
+"""Hashed folder -> each hashed path or folder seen in it, for a patient whose folder has since gone."""
+TABLES = (FILE_DIGESTS, SAME_HEADERS, PATIENT_IMAGES, PATH_IMAGES, FOLDER_PATHS)
 
 
 def read_pairs(store: Store, table: str, keys: Iterable[str] | None = None) -> set[Pair]:
@@ -31,9 +36,11 @@ def add_pairs(store: Store, table: str, pairs: Iterable[Pair]) -> str | None:
     return store.publish(table, text.encode(), ".txt") if text else None
 
 
-def rewrite(store: Store, table: str, keep: Callable[[Pair], bool]) -> None:
+def rewrite(
+    store: Store, table: str, keep: Callable[[Pair], bool], keys: Iterable[str] | None = None
+) -> None:
     """Merge one table's files into one, which is written before they are deleted."""
-    keys = list(store.sizes(table))
+    keys = list(store.sizes(table) if keys is None else keys)
     merged = add_pairs(store, table, filter(keep, read_pairs(store, table, keys)))
     for key in keys:
         if key != merged:

@@ -1,7 +1,7 @@
 """Looking after a store: its size, its checksums, and freeing what no run wants."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pathdist_storage.store import erasure, index
 from pathdist_storage.store.compaction import rewrite_shards
@@ -30,6 +30,8 @@ class Pruning:
     items: int = 0
     bytes: int = 0
     merged_shards: int = 0
+    files: list[str] = field(default_factory=list)
+    """Every file that is deleted, or is replaced by one that holds what is kept of it."""
 
 
 def status(store: Store) -> dict[str, StageSize]:
@@ -73,17 +75,24 @@ def prune(store: Store, *, keep_days: float, apply: bool) -> dict[str, Pruning]:
             sizes[k] if k in dead else sizes[k] * unwanted[k] // len(contents[k]) for k in shards
         )
         stage.merged_shards += len(merged)
+        rewritten = sorted(merged | {key for key in shards if unwanted[key]} - dead)
+        deleted = sorted(dead) + [f"{folder}/{RECIPE_FILE}"] * (len(dead) == len(shards))
+        stage.files += rewritten + deleted
         if apply:
-            thinned = {key for key in shards if unwanted[key]} - dead
-            rewrite_shards(store, sorted(merged | thinned), lambda entry: entry.item in wanted)
-            for key in dead | ({f"{folder}/{RECIPE_FILE}"} if len(dead) == len(shards) else set()):
+            rewrite_shards(store, rewritten, lambda entry: entry.item in wanted)
+            for key in deleted:
                 store.delete(key)
+    spent = {key: sizes.get(key, 0) for key in old_records} | store.unfinished(
+        older_than_s=UNFINISHED_AFTER_S
+    )
+    tables = {name: keys for name in index.TABLES if len(keys := list(store.sizes(name))) > 1}
+    files = [*spent, *(key for keys in tables.values() for key in keys)]
+    stages[BOOKKEEPING] = Pruning(bytes=sum(spent.values()), files=files)
     if apply:
-        for key in old_records:
+        for key in spent:
             store.delete(key)
-        for name in (index.FILE_DIGESTS, index.SAME_HEADERS, index.PATIENT_IMAGES):
-            index.rewrite(store, name, lambda pair: True)
-        store.sweep_unfinished(older_than_s=UNFINISHED_AFTER_S)
+        for name, keys in tables.items():
+            index.rewrite(store, name, lambda pair: True, keys)
         if Tombstones.read(store) != tombstones:
             erasure.erase(store)
     return {name: stage for name, stage in stages.items() if stage != Pruning()}

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,12 +20,20 @@ from pathdist_storage.sources import locations, s3
 from pathdist_storage.sources.writing import make_folder, write_atomically
 from pathdist_storage.store.shards import Entry, Packed, build_shard, read_entries
 
+FORMAT = "pathdist-store"
 VERSION = 1
 FORMAT_FILE = "format.json"
 RECIPE_FILE = "recipe.json"
 USAGE = "_used"
 SHARD_SUFFIX = ".zarr.zip"
 REMOTE_THREADS = 16
+# Every name that pathdist writes in a store. No other file there is listed, and so none is ever removed.
+OWN_KEY = re.compile(
+    r"format\.json"
+    r"|[a-z][a-z-]*/[0-9a-f]{32}/(recipe\.json|[0-9a-f]{64}\.zarr\.zip)"
+    r"|_[a-z]+/[0-9a-f]{64}\.txt"
+    r"|_forgotten/[0-9a-f]{32}(\.[0-9]+)?"
+)
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -31,7 +41,7 @@ Value = TypeVar("Value")
 
 def _format_file(version: int) -> bytes:
     check = checksum(str(version).encode())[:8]  # so that a flipped bit cannot pass for a later version
-    return json.dumps({"format": "pathdist-store", "version": version, "check": check}).encode()
+    return json.dumps({"format": FORMAT, "version": version, "check": check}).encode()
 
 
 @dataclass(frozen=True)
@@ -50,15 +60,14 @@ class Store:
         elif not create and not locations.is_folder(store.location):
             raise RefusedError(f"{path}: there is no store here")
         with store._errors("read"):
-            listing = store._objects.list_with_delimiter()
-        names = {entry["path"] for entry in listing["objects"]} | set(listing["common_prefixes"])
+            names = locations.names_in(store.location)
         written = store.get(FORMAT_FILE) if FORMAT_FILE in names else b""
         if written == _format_file(VERSION):
             return store
         if written in map(_format_file, range(VERSION + 1, VERSION + 100)):
             raise RefusedError(f"{path} has store format {json.loads(written)['version']}; upgrade pathdist")
         # Every other file vouches for itself, so a damaged or lost format file is just written again.
-        if USAGE not in names and (not create or any(n[0] != "." and n != "lost+found" for n in names)):
+        if not store.sizes(USAGE) and (not create or any(n[0] != "." and n != "lost+found" for n in names)):
             raise RefusedError(f"{path} is not a pathdist store; name a new or empty folder")
         store.put(FORMAT_FILE, _format_file(VERSION))
         return store
@@ -93,26 +102,38 @@ class Store:
 
     def delete(self, key: str) -> None:
         with self._errors("delete from"), contextlib.suppress(FileNotFoundError):
-            self._objects.delete(key)
+            if locations.is_remote(self.location):
+                self._objects.delete(key)
+            else:
+                Path(self.location, key).unlink()
 
-    def sweep_unfinished(self, *, older_than_s: float) -> None:
-        """Delete what killed writers left on disk, which no listing shows."""
-        for file in () if locations.is_remote(self.location) else Path(self.location).rglob("*#[0-9]*"):
-            with contextlib.suppress(FileNotFoundError):
-                if time.time() - file.stat().st_mtime >= older_than_s:
-                    file.unlink()
+    def unfinished(self, *, older_than_s: float) -> dict[str, int]:
+        """Return the size of each draft that a killed writer left on disk, by key."""
+        if locations.is_remote(self.location):
+            return {}
+        drafts = {}
+        for key, size, written in _files_on_disk(self.location, ""):
+            final, _, number = key.rpartition("#")
+            if OWN_KEY.fullmatch(final) and number.isdigit() and time.time() - written >= older_than_s:
+                drafts[key] = size
+        return drafts
 
     def sizes(self, folder: str = "") -> dict[str, int]:
-        """Return the size of every file below ``folder``, by key."""
-        with self._errors("list"):
-            listing = self._objects.list(folder or None).collect()
-        return dict(sorted((entry["path"], entry["size"]) for entry in listing))
+        """Return the size of every file of ours below ``folder``, by key."""
+        return {key: size for key, size, _ in self._listing(folder)}
 
     def written_at(self, folder: str) -> dict[str, float]:
         """Return when each file below ``folder`` was last put, in seconds by the store's own clock."""
+        return {key: written for key, _, written in self._listing(folder)}
+
+    def _listing(self, folder: str) -> list[tuple[str, int, float]]:
         with self._errors("list"):
-            listing = self._objects.list(folder).collect()
-        return {entry["path"]: entry["last_modified"].timestamp() for entry in listing}
+            if locations.is_remote(self.location):
+                objects = self._objects.list(folder or None).collect()
+                files = [(each["path"], each["size"], each["last_modified"].timestamp()) for each in objects]
+            else:
+                files = list(_files_on_disk(self.location, folder))
+        return sorted(file for file in files if OWN_KEY.fullmatch(file[0]))
 
     def publish(self, folder: str, data: bytes, suffix: str) -> str:
         """Put ``data`` under its own checksum, so that writing it twice does no harm."""
@@ -160,3 +181,18 @@ class Store:
                 return []
 
         return dict(zip(sizes, self.each(entries, sizes), strict=True))
+
+
+def _files_on_disk(store: str, folder: str) -> Iterator[tuple[str, int, float]]:
+    """Yield the key, size and time of each file, in those folders alone that may be the store's."""
+    with (
+        contextlib.suppress(FileNotFoundError, NotADirectoryError),
+        os.scandir(Path(store, folder)) as entries,
+    ):
+        for entry in entries:
+            key = f"{folder}/{entry.name}" if folder else entry.name
+            if entry.is_dir() and re.fullmatch(r"[a-z_][a-z-]*(/[0-9a-f]{32})?", key):
+                yield from _files_on_disk(store, key)
+            elif entry.is_file():
+                with contextlib.suppress(FileNotFoundError):  # another run has just removed it
+                    yield key, entry.stat().st_size, entry.stat().st_mtime

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from pathdist_storage.encoding.digests import digest_of
 from pathdist_storage.store.store import Store
@@ -15,26 +16,51 @@ def patient_digest(patient: str) -> str:
 
 @dataclass(frozen=True)
 class Tombstones:
-    """The digests of withdrawn patients and of their images.
+    """The digests of withdrawn patients, of their images and of those images' paths.
+
+    ``DIGEST`` bars a digest, ``DIGEST.1`` lifts that, ``DIGEST.2`` bars it again, and so on. As names are
+    only ever added, a store and a results folder come to agree by each taking the other's.
 
     Erasure writes these and then looks for data; a writer writes its data and then looks at these. So
     one of the two always sees the other.
     """
 
-    digests: frozenset[str]
+    names: frozenset[str] = frozenset()
 
     @classmethod
     def read(cls, store: Store) -> "Tombstones":
         return cls(frozenset(key.removeprefix(f"{FOLDER}/") for key in store.sizes(FOLDER)))
 
+    def write(self, store: Store) -> None:
+        for name in sorted(self.names - Tombstones.read(store).names):
+            store.put(f"{FOLDER}/{name}", b"")
+
+    def __or__(self, other: "Tombstones") -> "Tombstones":
+        return Tombstones(self.names | other.names)
+
+    @cached_property
+    def digests(self) -> frozenset[str]:
+        """Those that are barred now."""
+        return frozenset(digest for digest, turn in self._turns.items() if turn % 2 == 0)
+
     @property
     def state(self) -> str:
-        return digest_of(" ".join(sorted(self.digests)))
+        return digest_of(" ".join(sorted(self.names)))
 
     def has_patient(self, patient: str) -> bool:
         return bool(self.digests) and patient_digest(patient) in self.digests
 
+    def barring(self, digests: Iterable[str]) -> "Tombstones":
+        return self._turned(set(digests) - self.digests)
 
-def write_tombstones(store: Store, digests: Iterable[str]) -> None:
-    for digest in digests:
-        store.put(f"{FOLDER}/{digest}", b"")
+    def lifting(self, digests: Iterable[str]) -> "Tombstones":
+        return self._turned(self.digests.intersection(digests))
+
+    def _turned(self, digests: Iterable[str]) -> "Tombstones":
+        turns = self._turns
+        return Tombstones(self.names | {f"{d}.{turns[d] + 1}" if d in turns else d for d in digests})
+
+    @cached_property
+    def _turns(self) -> dict[str, int]:
+        parsed = (name.partition(".") for name in self.names)
+        return dict(sorted((digest, int(turn or 0)) for digest, _, turn in parsed))

@@ -6,8 +6,9 @@ import re
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
+from typing import Any
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
 _DELIMITERS = ",;\t|，；"
@@ -53,14 +54,16 @@ def read_rows(text: str, delimiter: str) -> tuple[list[list[str]], list[int]]:
                 misquoted.append(len(rows))
 
 
+def _reader(text: str, delimiter: str, *, strict: bool) -> AbstractContextManager[Iterator[list[str]]]:
+    return csv_reader(text, newline=None, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
 @contextmanager
-def _reader(text: str, delimiter: str, *, strict: bool) -> Iterator[Iterator[list[str]]]:
+def csv_reader(text: str, newline: str | None = "", **dialect: Any) -> Iterator[Iterator[list[str]]]:
     """A long report can pass the limit on a cell's length. That is the whole process's, so it is put back."""
     with _FIELD_LIMIT:
         before = csv.field_size_limit(max(csv.field_size_limit(), len(text)))
         try:
-            yield csv.reader(
-                io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=strict
-            )
+            yield csv.reader(io.StringIO(text, newline=newline), **dialect)
         finally:
             csv.field_size_limit(before)

@@ -4,16 +4,17 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from pathdist.errors import RefusedError
 from pathdist_storage.sources import locations
-from pathdist_storage.sources.locations import StrPath
+from pathdist_storage.sources.locations import Listing, StrPath
 from pathdist_storage.sources.paths import PathResolver
 from pathdist_storage.sources.source import Source
 from pathdist_storage.store.store import Store
+from pathdist_storage.tables.folders import IMAGE_SUFFIXES, list_inputs
 from pathdist_storage.tables.table import SUFFIXES, Row, Table, read_table
 
 _ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
@@ -22,7 +23,7 @@ _UNREAD = Source("", (), problem="the file has not been read")
 
 @dataclass(frozen=True, slots=True)
 class Case:
-    """One input. ``image`` is spelt as the user did; ``source`` and ``mask`` are filled in by the run."""
+    """One input. ``image`` is spelt as the user did; the run fills in ``source``, ``mask`` and ``path``."""
 
     image: str
     files: tuple[str, ...]
@@ -30,6 +31,10 @@ class Case:
     row: Row = field(default_factory=lambda: Row(0, {}))
     source: Source = _UNREAD
     mask: Source | None = None
+    path: str = ""
+    """The digest of where it lies."""
+    unsupported: str = ""
+    """Why the file is not even opened, if it is an image in a format that the task does not read."""
 
     @property
     def key(self) -> str:
@@ -54,11 +59,20 @@ class Layout:
     def files_of(self, location: str) -> tuple[str, ...]:
         return (location, *(self.companions(location) if self.companions else ()))
 
-    def cases_in(self, folder: str, names: list[str], store: Store | None = None) -> list[Case]:
+    def cases_in(self, folder: str, listing: Listing, store: Store | None = None) -> list[Case]:
+        """Also make a case, which will fail with its reason, of whatever may hold images and is not read."""
         if self.find:
-            return self.find(folder, names, store)
-        images = [name for name in names if name.lower().endswith(self.suffixes)]
-        return [Case(name, self.files_of(f"{folder}/{name}")) for name in images]
+            cases = self.find(folder, listing.files, store)
+        else:
+            images = [name for name in listing.files if name.lower().endswith(self.suffixes)]
+            cases = [Case(name, self.files_of(f"{folder}/{name}")) for name in images]
+        others = [name for name in listing.files if name.lower().endswith(IMAGE_SUFFIXES)]
+        taken = {file for case in cases for file in case.files}
+        unread = [Case(name, (f"{folder}/{name}",)) for name in (*listing.closed, *listing.special)]
+        for name in (name for name in others if f"{folder}/{name}" not in taken):
+            reason = f"unsupported: this task does not read {Path(name).suffix.lower()} files; convert it"
+            unread.append(Case(name, (f"{folder}/{name}",), unsupported=reason))
+        return sorted(cases + unread, key=lambda case: case.key) if unread else cases
 
 
 @dataclass
@@ -91,6 +105,11 @@ class Manifest:
     def _paths(self) -> PathResolver:
         return PathResolver(self.location.rpartition("/")[0] or "/")
 
+    def location_of(self, case: Case) -> str:
+        if self.is_table:
+            return self.locate(case.image)
+        return self.location if case.files[:1] == (self.location,) else f"{self.location}/{case.image}"
+
     def mask_files(self, case: Case) -> tuple[str, ...]:
         return self.layout.files_of(self.locate(case.row["mask"]))
 
@@ -116,18 +135,14 @@ def read_input(
     if required:
         raise RefusedError(f"{path}: this needs a manifest (CSV, TSV or Excel) with {', '.join(required)}")
     if is_folder:
-        outputs = tuple(f"{os.path.realpath(folder)}/" for folder in exclude)
-        root = os.path.realpath(location)
-        inside = tuple(folder for folder in outputs if not f"{root}/".startswith(folder))
-        names = [name for name in _listed(location) if not f"{root}/{name}".startswith(inside)]
-        cases = layout.cases_in(location, names, store)
+        cases = layout.cases_in(location, list_inputs(location, exclude), store)
     else:
         try:
             locations.file_state(location)
         except OSError as error:
             raise RefusedError(f"{path}: cannot be read: {error.strerror or 'no such object'}") from None
         folder, _, name = location.rpartition("/")
-        cases = layout.cases_in(folder, [name]) or [Case(name, layout.files_of(location))]
+        cases = layout.cases_in(folder, Listing([name], [], [])) or [Case(name, layout.files_of(location))]
     return Manifest(location, cases, Table(Path(path), (), []), layout, renamed=columns, listed_at=listed_at)
 
 
@@ -168,17 +183,14 @@ def _cases_of_row(manifest: Manifest, row: Row) -> list[Case]:
     layout, image, location = manifest.layout, row["image"], manifest.locate(row["image"])
     if location.lower().endswith(layout.suffixes) or not locations.is_folder(location):
         return [Case(image, layout.files_of(location), row["patient"], row)]
-    names = _listed(location)
-    if layout.folder_is_case:
-        return [Case(image, tuple(f"{location}/{name}" for name in names), row["patient"], row)]
-    folder = image.rstrip("/\\")
-    found = layout.cases_in(location, names)
-    cases = [Case(f"{folder}/{case.image}", case.files, row["patient"], row) for case in found]
-    return cases or [Case(image, (), row["patient"], row)]
-
-
-def _listed(folder: str) -> list[str]:
     try:
-        return locations.list_files(folder)
-    except OSError as error:
-        raise RefusedError(f"{error.filename or folder}: cannot be listed: {error.strerror}") from None
+        listing = list_inputs(location)
+    except RefusedError:  # its own case fails, with the reason
+        return [Case(image, (location,), row["patient"], row)]
+    if layout.folder_is_case:
+        # A folder that cannot be listed may hold slices, so it fails the case.
+        names = [*listing.files, *listing.closed]
+        return [Case(image, tuple(f"{location}/{name}" for name in names), row["patient"], row)]
+    folder, found = image.rstrip("/\\"), layout.cases_in(location, listing)
+    cases = [replace(case, image=f"{folder}/{case.image}", patient=row["patient"], row=row) for case in found]
+    return cases or [Case(image, (), row["patient"], row)]

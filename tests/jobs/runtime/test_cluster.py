@@ -175,3 +175,16 @@ def test_a_local_worker_killed_while_it_starts_is_replaced(tmp_path, restarting)
         wait_until(lambda: set(workers_of(run)) - first).pop().kill()
         assert run.wait(timeout=120) == 0
     assert (tmp_path / "log").read_text() == "7.0\n"
+
+
+@pytest.mark.parametrize("protocol", ["tcp", "tls"])
+def test_a_local_cluster_admits_no_client_but_its_job(client, protocol):
+    from distributed import Client, Security
+
+    address = client.scheduler.address.replace("tls", protocol)
+    assert address.startswith(f"{protocol}://127.0.0.1:")
+    stranger = Security.temporary() if protocol == "tls" else None
+    if stranger:
+        stranger.tls_ca_file = client.security.tls_ca_file
+    with pytest.raises(OSError):
+        Client(address, security=stranger, timeout=2, set_as_default=False)

@@ -1,0 +1,126 @@
+"""Which images and paths are a patient's, by all that a manifest, a store and results have recorded."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pathdist_jobs.workflow.changes import Decisions, content_of
+from pathdist_storage.encoding.digests import digest_of
+from pathdist_storage.readers.slides import companions
+from pathdist_storage.sources.source import hash_files
+from pathdist_storage.store import index
+from pathdist_storage.store.identity import identify
+from pathdist_storage.store.sightings import NO_CONTENT, PathDigests
+from pathdist_storage.store.store import Store
+from pathdist_storage.store.tombstones import patient_digest
+from pathdist_storage.tables.manifest import Case, Layout
+
+LAYOUT = Layout(suffixes=(), columns=("series",), folder_is_case=True, companions=companions)
+"""A row of any task's manifest, with all the files that it may stand for."""
+
+
+class Records:
+    """Links between digests: of patients and their images, and of paths and what was seen there."""
+
+    def __init__(self, store: Store, runs: Iterable[Decisions]) -> None:
+        self._store, self._paths = store, PathDigests()
+        self.owned, self.seen = (
+            index.read_pairs(store, each) for each in (index.PATIENT_IMAGES, index.PATH_IMAGES)
+        )
+        self._held = _grouped(index.read_pairs(store, index.FOLDER_PATHS))
+        self._named: dict[str, set[tuple[str, str]]] = defaultdict(set)
+        self.keys: set[tuple[str, str]] = set()
+        for run in runs:
+            for key, case in (*run.cases.items(), *run.left.items()):
+                self.seen.add((path := run.path_of(key, case), case.digest or NO_CONTENT))
+                self._named[run.input].add((case.image, path))
+                if case.patient:
+                    self.keys.add((case.patient, key))
+                    self.owned.add((patient_digest(case.patient), case.digest or NO_CONTENT))
+
+    @property
+    def images(self) -> set[str]:
+        return {image for _, image in self.owned | self.seen}
+
+    def paths_of(self, location: str) -> set[str]:
+        """Return the location's own digest, and that of every path that was seen below it."""
+        found = {self._paths.of_path(location)} | _reached({self._paths.of_folder(location)}, self._held)
+        return found | set(self._paths_in_results(location))
+
+    def current_images(self, cases: Sequence[Case]) -> list[set[str]]:
+        """Return what each row's files now hold. A folder is one case or many, by task, so it is both."""
+        groups = [[case.files, *(LAYOUT.files_of(file) for file in case.files)] for case in cases]
+        flat = [files for own in groups for files in own]
+        sources = iter(identify(flat, self._store, settle_s=0, listed_at=np.inf, hash_all=hash_files))
+        return [{source.digest for source in [next(sources) for _ in own] if source.size} for own in groups]
+
+    def _paths_in_results(self, location: str) -> Iterator[str]:
+        """A run over a folder names its cases from there, whichever store it used."""
+        for spelt in map(Path, {location, os.path.normpath(location), os.path.realpath(location)}):
+            for folder in (spelt, *spelt.parents):
+                below = spelt.relative_to(folder)
+                for image, path in self._named.get(digest_of(str(folder)), ()):
+                    if Path(image).is_relative_to(below):
+                        yield path
+
+
+@dataclass(frozen=True)
+class Belongings:
+    images: set[str]
+    series: set[str]
+    """Each series of theirs within those images, where one is named."""
+    paths: set[str]
+    refiled: set[str]
+    """Images once recorded as theirs, which the manifest now gives to another patient alone."""
+
+
+def belongings(patient: str, rows: Sequence[tuple[Case, str]], records: Records) -> Belongings:
+    """Follow the records from a patient's id, and from the manifest's ``rows`` with their locations.
+
+    Every image seen at a path of theirs is theirs, unless it was recorded only under another id; and so is
+    every other path where one of those images was seen, unless the manifest gives it to another patient.
+    """
+    owner, at_path = patient_digest(patient), _grouped(records.seen)
+    own_rows = [(case, location) for case, location in rows if case.patient == patient]
+    other_rows = [(case, records.paths_of(at)) for case, at in rows if case.patient not in ("", patient)]
+    listed = {path for _, location in own_rows for path in records.paths_of(location)}
+    current = set[str]().union(*records.current_images([case for case, _ in own_rows]))
+    recorded = {image for who, image in records.owned if who == owner} - {NO_CONTENT}
+    others_images = {image for _, image in records.owned} - recorded - current | {NO_CONTENT}
+    others_paths = {path for _, paths in other_rows for path in paths} - listed
+
+    def follow(spared: set[str]) -> set[str]:
+        pairs = [
+            (path, image) for path, image in records.seen if path not in others_paths and image not in spared
+        ]
+        links = _grouped([*pairs, *((image, path) for path, image in pairs)])
+        return _reached(listed | current | recorded - spared, links)
+
+    suspected = follow(others_images)
+    holders = [case for case, paths in other_rows if any(not suspected.isdisjoint(at_path[p]) for p in paths)]
+    refiled = suspected & set[str]().union(*records.current_images(holders)) - current
+    found = follow(others_images | refiled)
+    images = found & (records.images | current)
+    keys = {case.key for case, _ in own_rows} | {key for who, key in records.keys if who == patient}
+    series = {content_of(key, patient, image) for key in keys for image in images}
+    return Belongings(images, series, found - images, refiled)
+
+
+def _grouped(pairs: Iterable[index.Pair]) -> dict[str, set[str]]:
+    groups = defaultdict(set)
+    for left, right in pairs:
+        groups[left].add(right)
+    return groups
+
+
+def _reached(start: set[str], links: dict[str, set[str]]) -> set[str]:
+    found, waiting = set(start), list(start)
+    while waiting:
+        new = links.get(waiting.pop(), set()) - found
+        found |= new
+        waiting += new
+    return found
