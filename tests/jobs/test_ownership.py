@@ -90,7 +90,7 @@ def test_a_model_inside_the_store_outlives_an_erasure(manifest, options):
 def test_a_model_beside_a_file_of_the_users_is_not_overwritten(manifest, options, tmp_path, name):
     annotate(manifest, model=tmp_path / "model", **options)
     planted = plant(tmp_path / "model", [name])
-    with pytest.raises(RefusedError, match="not overwritten: .* is no part of a pathdist model"):
+    with pytest.raises(RefusedError, match=r"not overwritten: .* is no part of a pathdist model"):
         annotate(manifest, model=tmp_path / "model", overwrite=True, **options)
     assert contents(planted) == planted
 
