@@ -80,7 +80,7 @@ def page() -> str:
     for module in modules:
         blocks += [f"## {module.__name__}", *_text(module)]
         for name, value in public(module).items():
-            blocks += _entry(f"{module.__name__}.{name}".removeprefix("pathdist."), value, shown)
+            blocks += _entry(f"{module.__name__}.{name}", value, shown)
     return "\n\n".join(blocks).replace("```", "\0").replace("``", "`").replace("\0", "```") + "\n"
 
 

@@ -1,11 +1,15 @@
-"""The errors that callers and the runner branch on, and the warning of a fit that does not converge.
+"""The errors that callers and jobs branch on, and the warning of a fit that does not converge.
 
 ``pathdist.errors.ConvergenceWarning`` is scikit-learn's own class, so either name filters it. Its message
 names the setting to change. The fit goes on from the best point that it reached.
 """
 
 import warnings
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
+
+unconverged: ContextVar[list[str]] = ContextVar("unconverged")
+"""A job sets this to a list, to hear of each fit that stops short."""
 
 
 class PathdistError(Exception):
@@ -107,6 +111,7 @@ def warn_unconverged(message: str) -> None:
     """
     from sklearn.exceptions import ConvergenceWarning  # on first use, as it takes a second
 
+    unconverged.get([]).append(message)
     warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
 

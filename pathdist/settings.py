@@ -1,5 +1,6 @@
 """The one validator, of settings and of arguments. Each rule is declared once, in an annotation."""
 
+import contextlib
 import difflib
 import functools
 import inspect
@@ -7,7 +8,7 @@ import itertools
 import math
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set, ValuesView
 from dataclasses import dataclass
 from typing import Annotated, Any, Self, TypeVar
 
@@ -117,6 +118,7 @@ class Array:
             array = np.asarray(value)
         except ValueError:
             raise RefusedError(f"{owner}: {name} must be an array, got rows of unequal lengths") from None
+        array = self._converted(array)
         axes = self.axes.split(", ")
         if array.shape == (0,) and axes[-1].isdigit():  # an empty list of points
             array = array.reshape(0, int(axes[-1]))
@@ -130,6 +132,16 @@ class Array:
             require(array.dtype.kind in self.kinds, owner, name, f"hold {_KINDS[self.kinds]}", array.dtype)
             if array.dtype.kind == "f" or self.low >= 0:
                 self._check_range(owner, name, array)
+        return array
+
+    def _converted(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Take a table of mixed columns for numbers, and whole numbers of any type for integers."""
+        with contextlib.suppress(TypeError, ValueError):
+            array = array.astype(float) if self.kinds and array.dtype == object else array
+        if self.kinds and "i" in self.kinds and array.dtype.kind in set("bf") - set(self.kinds):
+            with np.errstate(invalid="ignore"):
+                whole = array.astype(np.int64)
+            return whole if np.array_equal(whole, array) else array
         return array
 
     def _check_range(self, owner: str, name: str, array: NDArray[Any]) -> None:
@@ -216,9 +228,15 @@ def _checked(owner: str, rules: Mapping[str, Any], given: Mapping[str, Any]) -> 
 
 
 def _plain(value: Any) -> Any:
-    """Let NumPy's scalars pass for Python's, and any list for a tuple."""
-    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-    return tuple(map(_plain, value)) if isinstance(value, list | tuple | range) else value
+    """Let NumPy's and pandas' values pass for Python's, 1e3 for an integer, and any list for a tuple."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return (
+        tuple(map(_plain, value))
+        if isinstance(value, list | tuple | range | Set | ValuesView | Iterator)
+        else value
+    )
 
 
 def _problems(error: Any, prefix: str) -> Iterator[str]:

@@ -124,7 +124,9 @@ class ARVM(BayesianClassifier):
         model, objectives = max(runs, key=lambda run: run[0].objective)
         gain = objectives[-1] - [empty.objective, *objectives][-2]
         if len(objectives) == settings.max_iter and gain > max(1, _STILL_CLIMBING * abs(model.objective)):
-            warn_unconverged(f"ARVM did not converge in {settings.max_iter} rounds; raise max_iter")
+            warn_unconverged(
+                f"ARVM did not converge; raise max_iter (arvm.max_iter) from {settings.max_iter}"
+            )
         self.expansion_ = model.expansion(rows.shape[1])
         self.objectives_, self.n_iter_ = np.array(objectives), len(objectives)
         return self

@@ -106,7 +106,7 @@ class RVM(BayesianClassifier):
             if model.objective < before + _NEGLIGIBLE_NATS:
                 break
         else:
-            warn_unconverged(f"RVM did not converge in {settings.max_iter} rounds; raise max_iter")
+            warn_unconverged(f"RVM did not converge; raise max_iter (rvm.max_iter) from {settings.max_iter}")
         self.expansion_ = model.expansion(rows.shape[1])
         self.objective_ = model.objective
         return self

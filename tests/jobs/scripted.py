@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pathdist.errors import CaseError, SkippedCase
+from pathdist.errors import CaseError, SkippedCase, warn_unconverged
 from pathdist.settings import Settings
 from pathdist_jobs.runtime.stage import stage
 from pathdist_jobs.workflow.answers import Answer, CaseFile, Outputs, Sheet, file_stem
@@ -49,9 +49,7 @@ def measure(source, *, calls) -> Measured:
         case "unlucky" if first_time:
             os.kill(os.getpid(), signal.SIGKILL)
         case "slow":
-            from sklearn.exceptions import ConvergenceWarning
-
-            warnings.warn("it did not converge", ConvergenceWarning, stacklevel=1)
+            warn_unconverged("it did not converge")
             warnings.warn("the name of a patient", stacklevel=1)
         case "huge":
             raise MemoryError

@@ -224,8 +224,9 @@ def test_nothing_written_is_readable_by_others(manifest, options, tmp_path):
 
 
 def test_a_fit_that_does_not_converge_is_noted_and_no_other_warning_is(options, tmp_path):
-    result = annotate(write_notes(tmp_path, a="slow", b="slow too"), **options)
-    assert result.attrs["summary"]["notes"] == ["it did not converge"]
+    for _ in ("computed", "reused"):
+        result = annotate(write_notes(tmp_path, a="slow", b="slow too"), **options)
+        assert result.attrs["summary"]["notes"] == ["it did not converge"]
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,6 @@ def test_the_reference_has_every_name_and_no_broken_link():
     page = api.page()
     headings = re.findall(r"^#+ (.*)", page, re.M)
     assert len(set(headings)) == len(headings)
-    assert {name.removeprefix("pathdist.") for name in PUBLIC} <= set(headings)
+    assert set(PUBLIC) <= set(headings)
     assert set(re.findall(r"\]\(#(.*?)\)", page)) <= {each.replace(".", "").lower() for each in headings}
     assert "- `Y` (bags, terms): 1 where a bag has a term" in page and ":meta" not in page

@@ -102,7 +102,7 @@ REFUSALS = {
     "Scan: values must hold finite numbers": lambda: organs.Scan(MASK * np.nan, np.eye(4)),
     "Scan: affine must have shape (4, 4)": lambda: organs.Scan(MASK, np.eye(3)),
     "Scan: affine must be invertible": lambda: organs.Scan(MASK, np.zeros((4, 4))),
-    "Truth.of: mask must hold integers": lambda: organs.Truth.of(MASK * 1.0, [1]),
+    "Truth.of: mask must hold integers": lambda: organs.Truth.of(MASK + 0.5, [1]),
     "Truth.of: values must be distinct": lambda: organs.Truth.of(TRUTH.labels, [1, 1]),
     "Truth.of: absent must be": lambda: organs.Truth.of(TRUTH.labels, [1], absent="none"),
     "train: scans must have at least 1 item": lambda: organs.train([], [], ["a"]),

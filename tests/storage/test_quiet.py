@@ -61,3 +61,11 @@ def test_a_nifti_header_is_repaired_silently_and_nibabels_logger_is_left_alone(c
     data[80:84] = np.float32(-1).tobytes()  # pixdim[1], which must be positive
     assert read_scan([bytes(data)]).header.nifti["pixdim"][1] == 1
     assert (caplog.records, nibabel.imageglobals.logger.handlers) == ([], [handler])
+
+
+@pytest.mark.parametrize("backend", ["threading", "loky"])
+def test_scikit_learn_can_copy_the_filters_meanwhile(backend):
+    from sklearn.utils.parallel import Parallel, delayed
+
+    with ignoring_warnings():
+        assert Parallel(2, backend=backend)(delayed(abs)(number) for number in (-1, -2)) == [1, 2]

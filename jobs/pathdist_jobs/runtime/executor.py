@@ -42,7 +42,7 @@ class Executor:
         self.options, self.cluster = options, cluster
         self.counts: dict[str, Counter[str]] = defaultdict(Counter)
         self.seconds: dict[str, float] = defaultdict(float)
-        self.warnings: list[str] = []
+        self.notes: set[str] = set()
         self.usage = Usage()
         self._computed: set[str] = set()
 
@@ -119,6 +119,8 @@ class Executor:
                 continue
             entry, shard = known[digest]
             computed = digest in self._computed
+            if entry.reason and entry.status == "ok":
+                self.notes.update(entry.reason.splitlines())
             results.append(
                 Result(digest, entry.status, entry.reason, self.store, shard, fresh or computed, record)
             )
@@ -213,7 +215,6 @@ class Executor:
                     log.debug(text)
                 if outcome.error:
                     raise outcome.error
-                self.warnings += outcome.warnings
                 computed.update({entry.item: (entry, shard) for entry, shard in outcome.entries})
                 self._computed.update(entry.item for entry, _ in outcome.entries)
                 advance(len(outcome.entries))

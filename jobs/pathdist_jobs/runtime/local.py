@@ -55,11 +55,10 @@ class LocalWorkers(contextlib.ExitStack):
 
     def __init__(self, most: int | None) -> None:
         super().__init__()
-        scratch = tempfile.TemporaryDirectory(prefix="pathdist-", ignore_cleanup_errors=True)
         # Dask logs tracebacks about events that we handle and explain.
         level = logging.WARNING if log.isEnabledFor(logging.DEBUG) else logging.CRITICAL
         self._keeper: Any = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, self.enter_context(scratch), str(most or 0), str(level)],
+            [sys.executable, "-P", "-m", __name__, str(most or 0), str(level)],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -126,4 +125,5 @@ async def _scaled(cluster: Any, workers: int) -> str:
 
 
 if __name__ == "__main__":
-    asyncio.run(_keep(sys.argv[1], *map(int, sys.argv[2:])))
+    with tempfile.TemporaryDirectory(prefix="pathdist-", ignore_cleanup_errors=True) as folder:
+        asyncio.run(_keep(folder, *map(int, sys.argv[1:])))

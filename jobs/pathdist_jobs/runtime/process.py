@@ -28,7 +28,8 @@ _PR_SET_PDEATHSIG = 1
 
 def child_environment() -> dict[str, str]:
     """Return the variables for a Python process that imports what this one does, and uses one thread."""
-    return os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    paths = (str(Path(path).absolute()) for path in sys.path if isinstance(path, str))
+    return os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(paths)}
 
 
 def identity() -> tuple[str, int]:

@@ -81,7 +81,6 @@ class TaskOutcome:
 
     entries: list[tuple[Entry, str]] = field(default_factory=list)
     tracebacks: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
     error: PathdistError | None = None
 
 

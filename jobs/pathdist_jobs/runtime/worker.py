@@ -6,12 +6,12 @@ import os
 import pickle
 import time
 import traceback
-import warnings
 from collections.abc import Callable, Iterator
 
-from pathdist.errors import CaseError, PathdistError, RunFailedError, SkippedCase
+from pathdist.errors import CaseError, PathdistError, RunFailedError, SkippedCase, unconverged
 from pathdist_jobs.runtime import process
 from pathdist_jobs.runtime.stage import Batch, StoreChangedError, TaskOutcome, WorkItem
+from pathdist_storage.readers.quiet import ignoring_warnings
 from pathdist_storage.sources.source import UnavailableError
 from pathdist_storage.store.shards import MAX_SHARD_BYTES, Packed, packed_bytes
 from pathdist_storage.store.store import FORMAT_FILE
@@ -64,19 +64,20 @@ def run_batch(batch: Batch, *, watched: bool, announce: Callable[[str], object] 
                     break
         return items
 
-    with warnings.catch_warnings(record=True, action="default") as caught:
+    with ignoring_warnings():  # libraries quote header values, such as names, in theirs
         while items := next_shard():
             shard = _commit(batch, items)
             outcome.entries += [(entry, shard) for entry, _ in items]
-    # No other warning is passed on: libraries quote header values, such as names, in theirs.
-    outcome.warnings = [str(w.message) for w in caught or () if w.category.__name__ == "ConvergenceWarning"]
     return outcome
 
 
 def _compute(batch: Batch, item: WorkItem, outcome: TaskOutcome) -> Packed | None:
     """Return what to store for a work item, or note in the outcome a failure that may not happen again."""
+    notes: list[str] = []
+    unconverged.set(notes)
     try:
-        return item.entry("ok"), batch.stage.compute(item.argument, **batch.common).packed()
+        arrays = batch.stage.compute(item.argument, **batch.common).packed()
+        return item.entry("ok", "\n".join(dict.fromkeys(notes))), arrays
     except CaseError as error:
         status = "skipped" if isinstance(error, SkippedCase) else "failed"
         return item.entry(status, str(error)), {}

@@ -46,8 +46,8 @@ def publish(
 ) -> Dataset:
     """Write the results folder, if there is one. The Dataset's ``summary`` attribute is run.json."""
     executor.check_nobody_forgotten()
-    for warning in executor.warnings:
-        record.note(warning)
+    for note in sorted(executor.notes):
+        record.note(note)
     before = record.last_decisions(executor.tombstones)
     read = inputs.manifest.layout.columns
     decided = {answer.case.key: changes.Decided.of(answer, read) for answer in answers}

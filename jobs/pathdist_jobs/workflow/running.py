@@ -8,6 +8,7 @@ from typing import Any
 
 from pathdist.errors import DamagedError, RunFailedError
 from pathdist_jobs.runtime.cluster import Cluster
+from pathdist_jobs.runtime.environment import environment_kept
 from pathdist_jobs.runtime.executor import Executor
 from pathdist_jobs.runtime.options import RunOptions, check_number
 from pathdist_jobs.runtime.stage import StoreChangedError
@@ -48,7 +49,7 @@ def job(function: Callable[..., Dataset]) -> Callable[..., Dataset]:
         given = signature.bind(*arguments, **keywords).arguments
         chosen = RunOptions(**{name: given.pop(name) for name in options if name in given})
         check_number("seed", given.get("seed") or 0, least=0, whole=True)
-        with Cluster(chosen) as cluster:
+        with environment_kept, Cluster(chosen) as cluster:
             executor, record = Executor(chosen, cluster), RunRecord(task, function.__name__, given.get("out"))
             for attempt in range(1, MAX_ATTEMPTS + 1):
                 try:

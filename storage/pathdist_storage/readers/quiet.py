@@ -1,13 +1,29 @@
 """Keep libraries' warnings and error messages, which quote what a file holds, out of the logs."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from types import SimpleNamespace
 from typing import Any
 
 from pathdist.errors import CaseError
+
+
+class _TextHere:
+    """Matches a warning's text as a compiled pattern does, but only in the context that entered it."""
+
+    pattern = "(?!)"  # scikit-learn copies the filters to its workers by this, and it matches nothing
+
+    def __init__(self, starting: str) -> None:
+        # Unlike a thread's id, a context follows a call into Zarr's loop.
+        self.starting, self.inside = starting, ContextVar("inside", default=False)
+
+    def match(self, text: str) -> bool:
+        return self.inside.get() and text.startswith(self.starting)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return re.compile, (self.pattern,)
 
 
 @contextmanager
@@ -16,15 +32,14 @@ def ignoring_warnings(starting: str = "") -> Iterator[None]:
 
     `warnings.catch_warnings` swaps the whole process's filters, and two threads in it leave the wrong ones.
     """
-    inside = ContextVar("inside", default=False)  # unlike a thread's id, it follows a call into Zarr's loop
-    pattern = SimpleNamespace(match=lambda text: inside.get() and text.startswith(starting))
-    rule, token = ("ignore", pattern, Warning, None, 0), inside.set(True)
+    text = _TextHere(starting)
+    rule, token = ("ignore", text, Warning, None, 0), text.inside.set(True)
     filters: Any = warnings.filters
     filters.insert(0, rule)
     try:
         yield
     finally:
-        inside.reset(token)
+        text.inside.reset(token)
         with suppress(ValueError):  # the filters were reset meanwhile
             filters.remove(rule)
 

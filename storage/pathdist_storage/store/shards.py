@@ -20,7 +20,10 @@ MAX_SHARD_BYTES = 32 * 2**20
 
 
 class Entry(NamedTuple):
-    """A work item's line in its shard, with the digests of the files and items that it was made from."""
+    """A work item's line in its shard, with the digests of the files and items that it was made from.
+
+    The ``reason`` of one that is ``ok`` is a note for the user, such as that its fit did not converge.
+    """
 
     item: str
     status: str

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 from tests.jobs.scripted import write_notes
+from tests.release import fixture
 from tests.support import ROOT
 
 # A script with no __main__ guard. Each job waits on its worker until both are under way.
@@ -60,3 +61,33 @@ def test_jobs_in_two_threads_finish_and_change_nothing_of_their_process(tmp_path
         path for folder in ("a/out", "b/out", "pathdist-store") for path in (tmp_path / folder).rglob("*")
     ]
     assert written and [path for path in written if path.stat().st_mode & 0o007] == []
+
+
+FIRST_IMPORTS = """
+import os, pathlib, sys
+from concurrent.futures import ThreadPoolExecutor
+
+def run(task):
+    from pathdist_jobs import biopsy, mammo
+
+    jobs, model = {"biopsy": (biopsy, "paper"), "mammo": (mammo, "boosted")}[task]
+    return jobs.annotate(f"{task}/archive.csv", f"{task}/models/{model}", workers=1, settle=0).sizes["image"]
+
+sys.path.append(pathlib.Path("not a string"))
+before = dict(os.environ)
+print(*ThreadPoolExecutor().map(run, ["biopsy", "mammo"]), dict(os.environ.items() ^ before.items()))
+"""
+
+
+def test_two_threads_may_be_the_first_to_import_the_libraries_and_the_environment_stays(tmp_path):
+    clean = {name: value for name, value in os.environ.items() if not name.startswith(("KMP_", "LD_LIB"))}
+    command = [sys.executable, "-c", FIRST_IMPORTS]
+    done = subprocess.run(command, cwd=fixture.unpack(tmp_path), env=clean, capture_output=True, text=True)
+    assert done.stdout == "16 4 {}\n", done.stderr
+
+
+def test_workers_import_from_the_working_folder_as_the_driver_does(tmp_path):
+    command = [sys.executable, "-c", "import sys; from tests.jobs.scripted import annotate as run; "]
+    command[-1] += "print(run(sys.argv[1], store=sys.argv[2], workers=1, settle=0)['size'].item())"
+    command += [write_notes(tmp_path, a="one"), tmp_path / "store"]
+    assert subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout == "3.0\n"
