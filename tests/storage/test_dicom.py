@@ -63,9 +63,12 @@ def test_signed_values_are_rescaled(syntax):
         (uid.HTJ2KLosslessRPCL, "YBR_RCT", imagecodecs.htj2k_encode, {"reversible": True}),
     ],
 )
-def test_colour_comes_back_as_rgb(syntax, mode, encode, options):
+@pytest.mark.parametrize("planar", [0, 1])
+def test_colour_comes_back_as_rgb(syntax, mode, encode, options, planar):
     rgb = np.dstack([PIXELS // 16, 255 - PIXELS // 16, PIXELS // 64]).astype(np.uint8)
-    data = dicom(rgb, syntax, bytes(encode(rgb, **options)), PhotometricInterpretation=mode)
+    data = dicom(
+        rgb, syntax, bytes(encode(rgb, **options)), PhotometricInterpretation=mode, PlanarConfiguration=planar
+    )
     np.testing.assert_allclose(
         stored_pixels(read_dataset(data)), rgb, atol=4 * (syntax == uid.JPEGBaseline8Bit)
     )
@@ -75,6 +78,42 @@ def test_colour_comes_back_as_rgb(syntax, mode, encode, options):
 def test_monochrome1_equals_monochrome2():
     inverted = dicom(4095 - PIXELS, PhotometricInterpretation="MONOCHROME1")
     np.testing.assert_array_equal(grey_pixels(read_dataset(inverted)), PIXELS)
+
+
+CORNER = PIXELS < 500
+
+
+def padded(pixels, *padding, **tags):
+    dataset = read_dataset(dicom(np.zeros_like(pixels), PixelData=pixels.tobytes(), **tags))
+    for tag, value in zip(("PixelPaddingValue", "PixelPaddingRangeLimit"), padding, strict=False):
+        dataset.add_new(tag, "SS" if value < 0 else "US", value)
+    return grey_pixels(dataset)
+
+
+@pytest.mark.parametrize(
+    ("stored", "padding"), [(63536, [63536]), (63536, [-2000]), (60000 + PIXELS, [61000, 60000])]
+)
+def test_padding_in_ct_is_air(stored, padding):
+    pixels, tags = np.where(CORNER, stored, PIXELS).astype(np.uint16), {"BitsStored": 16, "HighBit": 15}
+    values = padded(pixels, *padding, Modality="CT", RescaleIntercept=-1024, **tags)
+    np.testing.assert_array_equal(values, np.where(CORNER, -1000, PIXELS - 1024.0))
+
+
+def test_other_padding_is_never_brighter_than_the_image_nor_below_zero():
+    darkest = PIXELS[~CORNER].min()
+    for values, expected in (
+        (padded(np.where(CORNER, 4095, PIXELS), 4095), darkest),
+        (padded(np.where(CORNER, 0, 4095 - PIXELS), 0, PhotometricInterpretation="MONOCHROME1"), darkest),
+        (padded(np.where(CORNER, 0, PIXELS), 0), 0),
+        (padded(np.where(CORNER, -2000, PIXELS.astype(np.int16)), -2000, BitsStored=16), 0),
+    ):
+        np.testing.assert_array_equal(values, np.where(CORNER, expected, PIXELS))
+
+
+def test_water_is_kept_where_the_padding_value_is_also_water():
+    pixels = np.where(CORNER, 0, PIXELS.astype(np.int16) - 2001)
+    pixels[20, 30] = 0
+    np.testing.assert_array_equal(padded(pixels, 0, Modality="CT"), np.where(CORNER, -1000, pixels))
 
 
 def test_a_file_without_a_preamble_is_read():

@@ -17,6 +17,7 @@ from pydicom.pixels import apply_modality_lut, as_pixel_options, get_decoder
 from pydicom.pixels.decoders.base import Decoder, DecodeRunner
 
 from pathdist.errors import CaseError
+from pathdist_storage.readers.padding import blank_padding
 from pathdist_storage.readers.quiet import decoding
 
 _JPEGS = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, *uid.JPEG2000TransferSyntaxes)
@@ -77,7 +78,7 @@ def grey_pixels(dataset: Dataset) -> NDArray[np.float32]:
     """Return ([frames,] rows, columns) in the modality's units (HU for CT), with dense matter bright.
 
     MONOCHROME1 is mirrored within its stored range, so it equals the MONOCHROME2 encoding of the same
-    image. No display window is applied.
+    image. Padding is made as dark as empty space. No display window is applied.
     """
     stored = stored_pixels(dataset)
     with parsing():
@@ -93,7 +94,10 @@ def grey_pixels(dataset: Dataset) -> NDArray[np.float32]:
             values *= float(slope)
             values += float(intercept)
             mirror = float(ends.sum() * slope + 2 * intercept)
-        return np.subtract(mirror, values, out=values) if inverted else values
+        if inverted:
+            np.subtract(mirror, values, out=values)
+        blank_padding(values, stored, dataset)
+        return values
 
 
 def is_available(syntax: str) -> bool:
@@ -108,11 +112,11 @@ def _decode_frame(source: bytes, runner: DecodeRunner) -> bytes:
         raise EOFError  # libjpeg would fill in the rest, and CharLS takes seconds to fail
     elif runner.transfer_syntax in uid.JPEGLSTransferSyntaxes:
         frame = imagecodecs.jpegls_decode(source)
-        runner.set_option("planar_configuration", 0)  # colours come interleaved, however they were stored
     else:
         # With one space in and out nothing is converted. pydicom does that, as the header says.
         space = "RGB" if runner.samples_per_pixel == 3 else None
         frame = imagecodecs.jpeg8_decode(source, colorspace=space, outcolorspace=space)
     if frame.shape[:2] != (runner.rows, runner.columns):
         raise ValueError("the frame's size differs from the header's")
+    runner.set_option("planar_configuration", 0)  # colours come interleaved, whatever the header says
     return frame.astype(f"<{frame.dtype.kind}{runner.bits_allocated // 8}", copy=False).tobytes()
