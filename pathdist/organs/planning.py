@@ -1,6 +1,6 @@
 """Fit the method to a cohort: survey each training scan, then choose one grid, window and feature bank."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -21,6 +21,15 @@ _HOUNSFIELD, _GREY = (-1024, -200, 200, 1500), (0, 51, 179, 255)
 BODY_GREY = 25
 # No MRI, raw or standardised, goes this far below zero; fat in CT does.
 _BELOW_ANY_MRI = -50
+# Scanners store HU + 1024. A converter that omits the intercept, or applies it twice, shifts them so far.
+_INTERCEPT = 1024
+_FAT_TO_MUSCLE, _LUNG_TO_FAT = np.array([-150, 100]), (-850, -90)
+# No CT has this share of its voxels as dense as hard bone, unless it also shows a little fat or lung.
+_MUCH, _LITTLE = 0.03, 0.001
+NOT_HOUNSFIELD = (
+    "not Hounsfield units, unlike the other training scans: its values are offset or rescaled, or it is not "
+    "CT; convert it again with its RescaleIntercept, or train a model for each kind of scan"
+)
 _MAX_ANISOTROPY = 2.0
 _MAX_ORGANS = 255
 LabelMap = Annotated[NDArray, Array("...", "iu", low=0)]
@@ -180,7 +189,14 @@ def kind_of(scan: Scan) -> str:
     """Tell CT by its values, since NIfTI and NRRD do not name the modality."""
     if not scan.is_volume:
         return "image"
-    return "ct" if np.percentile(_thinned(scan.upright(scan.values)), 0.5) < _BELOW_ANY_MRI else "volume"
+    values = _thinned(scan.upright(scan.values))
+    return "ct" if np.percentile(values, 0.5) < _BELOW_ANY_MRI and not _is_shifted(values) else "volume"
+
+
+def not_ct_among_ct(kinds: Mapping[int, str]) -> list[int]:
+    """Return the numbers of the volumes that are not in Hounsfield units, if at least as many are."""
+    others = [number for number, kind in kinds.items() if kind == "volume"]
+    return others if list(kinds.values()).count("ct") >= len(others) else []
 
 
 def survey(scan: Scan, truth: Truth) -> Survey:
@@ -203,7 +219,7 @@ def make_plan(surveys: Sequence[Survey], settings: OrgansSettings, rng: np.rando
     kinds = {one.kind for one in surveys}
     if "image" in kinds and len(kinds) > 1:
         raise RefusedError("the training cases mix 2D images and 3D volumes; train one model for each")
-    # Percentiles suit any scale, so they serve a cohort that mixes CT with something else.
+    # Percentiles suit any scale, so they serve a cohort in which a few scans look like CT.
     kind = kinds.pop() if len(kinds) == 1 else "volume"
     shape = "image" if kind == "image" else "volume"
     spatial = np.array([kind != "image", True, True])
@@ -257,6 +273,18 @@ def _mirror(surveys: Sequence[Survey], size: NDArray[np.float64]) -> NDArray[np.
     if shift.min(axis=1).max() > _MIRROR_SHIFT or (partner[partner] != np.arange(len(size))).any():
         return None
     return np.append(0, partner + 1).astype(np.uint8)
+
+
+def _is_shifted(values: NDArray) -> bool:
+    """Tell a CT that is off by the intercept, though it, or its padding, goes far below zero."""
+
+    def share(low: float, high: float) -> float:
+        return float(((low <= values) & (values < high)).mean())
+
+    too_high = share(*_FAT_TO_MUSCLE + _INTERCEPT) > _MUCH and share(*_LUNG_TO_FAT) < _LITTLE
+    # Shifted down, fat lies below air, and only hard bone is left where soft tissue should be.
+    fat_below_air = share(_FAT_TO_MUSCLE[0] - _INTERCEPT, _BELOW_ANY_MRI - _INTERCEPT)
+    return too_high or share(*_FAT_TO_MUSCLE) < min(fat_below_air, _MUCH)
 
 
 def _thinned(values: NDArray) -> NDArray:

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, NonNegativeInt
 
+from pathdist.errors import RefusedError
 from pathdist.evaluation import patient_folds
 from pathdist.organs.geometry import Scan, working_grid
 from pathdist.organs.patches import Patches, join_patches, sample_patches
-from pathdist.organs.planning import Plan, Survey, Truth, make_plan, survey
+from pathdist.organs.planning import NOT_HOUNSFIELD, Plan, Survey, Truth, make_plan, not_ct_among_ct, survey
 from pathdist.organs.refining import Refiner, fit_refiner
 from pathdist.organs.segmenter import Segmenter
 from pathdist.organs.settings import OrgansSettings
@@ -96,6 +97,8 @@ def train(
         require(len(truth.contoured) == organs == len(names), "train", "names", f"number {organs}", names)
     cases = list(zip(scans, truths, strict=True))
     surveys = [survey(*case) for case in cases]
+    if odd := not_ct_among_ct({number: one.kind for number, one in enumerate(surveys)}):
+        raise RefusedError(f"{', '.join(f'scans[{number}]' for number in odd)}: {NOT_HOUNSFIELD}")
     plan = make_plan(surveys, settings or OrgansSettings(), Step.PLAN.rng(seed))
     folds = assign_folds(patients, surveys, plan, seed)
     sampled = [sample_patches(*case, plan, Step.PATCHES.rng(seed, i)) for i, case in enumerate(cases)]

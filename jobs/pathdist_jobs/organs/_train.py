@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pathdist import organs
 from pathdist.errors import RefusedError
 from pathdist.organs.settings import PRESETS, EvaluationSettings, OrgansSettings
 from pathdist_jobs import workflow
@@ -134,10 +135,13 @@ def gather_cohort(
     """Read every scan and mask once, and find which classes they hold."""
     inputs = [input_of(case) for case in cases]
     surveyed = executor.map(training.survey_scan, inputs, named=named)
-    found = {row: each for row, each in enumerate(load_any(surveyed, "values", "unnamed")) if each}
+    found = {row: each for row, each in enumerate(load_any(surveyed, "values", "unnamed", "survey")) if each}
     for row, each in found.items():
         if not len(each.values) and settings.patches.absent == "unknown":
             surveyed[row] = NO_ORGAN
+    kinds = {row: each.survey.kind for row, each in found.items() if surveyed[row].ok}
+    for row in organs.planning.not_ct_among_ct(kinds):
+        surveyed[row] = Result("", "failed", organs.planning.NOT_HOUNSFIELD)
     rows = sorted((row for row in found if surveyed[row].ok), key=lambda row: fingerprint(inputs[row]))
     held = sorted({value for row in rows for value in found[row].values.tolist()})
     if not held:
@@ -199,10 +203,10 @@ def fit_all(
         for n, t in numbered
     ]
     voted = whole(executor.map_groups(training.vote_out_of_fold, unseen, named=cohort.named))
-    organs = [
+    by_organ = [
         [training.VotedOrgan(t, voted[n], label + 1) for label in range(len(t.classes))] for n, t in numbered
     ]
-    refiners = whole(executor.map_groups(training.fit_refiner, organs))
+    refiners = whole(executor.map_groups(training.fit_refiner, by_organ))
     [models] = whole(
         [executor.map(training.assemble_model, map(training.Components, trainings, forests, voted, refiners))]
     )
