@@ -4,6 +4,7 @@ import gzip
 import io
 
 import nibabel
+import nrrd
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.valuerep import format_number_as_ds
@@ -11,6 +12,19 @@ from pydicom.valuerep import format_number_as_ds
 
 def nifti(values, affine):
     return gzip.compress(nibabel.Nifti1Image(values, affine).to_bytes(), 1, mtime=0)
+
+
+def nrrd_file(values, affine, **header):
+    """A fourth axis comes first, and lists layers."""
+    lps = np.diag([-1, -1, 1]) @ affine[:3]
+    geometry = {
+        "space": "left-posterior-superior",
+        "space directions": np.vstack([np.full((values.ndim - 3, 3), np.nan), lps[:, :3].T]),
+        "space origin": lps[:, 3],
+    }
+    file = io.BytesIO()
+    nrrd.write(file, values, geometry | header)
+    return file.getvalue()
 
 
 def dicom_series(values, affine, *, number=1, patient="p"):

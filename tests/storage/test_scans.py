@@ -1,9 +1,10 @@
+import copy
 import gzip
 import io
 import itertools
+import tracemalloc
 
 import nibabel
-import nrrd
 import numpy as np
 import pytest
 from nibabel.orientations import apply_orientation, inv_ornt_aff
@@ -15,7 +16,7 @@ from pathdist_storage.readers import scans, volumes
 from pathdist_storage.readers.pictures import encode_jpeg, encode_png
 from pathdist_storage.readers.scans import read_mask, read_scan
 from pathdist_storage.tables.classes import read_classes
-from tests.volumes import dicom_series, nifti, saved
+from tests.volumes import dicom_series, nifti, nrrd_file, saved
 
 VALUES = np.random.default_rng(0).integers(-1000, 2000, (5, 6, 7)).astype(np.int16)
 LABELS = (VALUES > 500).astype(np.uint8) + (VALUES > 1500)
@@ -24,18 +25,6 @@ TURNS = [
     np.column_stack(turn)
     for turn in itertools.product(itertools.permutations(range(3)), itertools.product((1, -1), repeat=3))
 ]
-
-
-def nrrd_file(values, affine, **header):
-    lps = np.diag([-1, -1, 1]) @ affine[:3]
-    geometry = {
-        "space": "left-posterior-superior",
-        "space directions": lps[:, :3].T,
-        "space origin": lps[:, 3],
-    }
-    file = io.BytesIO()
-    nrrd.write(file, values, geometry | header)
-    return file.getvalue()
 
 
 WRITERS = {
@@ -133,7 +122,9 @@ def test_rounded_positions_are_no_fault():
         ("ImagePositionPatient", [35.5, -12.25, 147.5], "slice 4 is 4.0 mm to one side"),
         ("ImagePositionPatient", None, "1 of the 7 images have no ImagePositionPatient"),
         ("PixelSpacing", [1.1, 0.9], "differ in PixelSpacing"),
-        ("ImageOrientationPatient", [0, 1, 0, 0, 0, 1], "differ in ImageOrientationPatient"),
+        ("ImageOrientationPatient", [-1, 0, 0, 0, -0.96, 0.28], "differ in ImageOrientationPatient"),
+        ("RescaleType", "Z_EFF", "not Hounsfield units: RescaleType is 'Z_EFF'"),
+        ("RescaleIntercept", None, "1 of the 7 images have no RescaleIntercept"),
         ("NumberOfFrames", 3, "multi-frame"),
         ("PixelData", b"\0\0", "unreadable"),
     ],
@@ -147,6 +138,157 @@ def test_a_faulty_series_is_refused_by_name_with_the_numbers(tag, value, message
     with pytest.raises(CaseError, match=message) as caught:
         read_series(slices)
     assert not isinstance(caught.value, SkippedCase)
+
+
+@pytest.mark.parametrize(
+    ("tag", "value"), [("ImageOrientationPatient", [2, 0, 0, 0, 2, 0]), ("PixelSpacing", [1.1, -0.7])]
+)
+def test_a_series_whose_geometry_is_impossible_is_refused(tag, value):
+    slices = dicom_series(VALUES, AFFINE)
+    for one in slices:
+        setattr(one, tag, value)
+    with pytest.raises(CaseError, match=f"no geometry: {tag}"):
+        read_series(slices)
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"ImageOrientationPatient": [0, 1, 0, 0, 0, -1]},
+        {"SamplesPerPixel": 3},
+        {"SOPClassUID": uid.SecondaryCaptureImageStorage, "ImageOrientationPatient": None},
+        {"ImageType": ["DERIVED", "SECONDARY"], "Rows": 3},
+    ],
+)
+def test_a_reference_picture_in_a_series_is_left_out(tags):
+    slices = dicom_series(VALUES, AFFINE)
+    picture = copy.deepcopy(slices[0])
+    picture.update(tags | {"SOPInstanceUID": uid.generate_uid()})
+    scan = read_series([picture, *slices])
+    assert_is_the_volume(scan.values, scan.affine)
+
+
+def test_a_series_of_two_stacks_is_refused():
+    slices, across = dicom_series(VALUES, AFFINE), dicom_series(VALUES[..., :4], AFFINE[[2, 1, 0, 3]])
+    for one in across:
+        one.SeriesInstanceUID = slices[0].SeriesInstanceUID
+    with pytest.raises(CaseError, match="differ in ImageOrientationPatient"):
+        read_series(slices + across)
+
+
+RAMP = np.broadcast_to(10 * np.arange(30), (5, 6, 30))
+
+
+@pytest.mark.parametrize(
+    "kept", [[*range(9), *range(10, 30, 2)], [0, 4, 8, 12, 15, 17, 19, 21], [0, 2, 4, 6, 9, 12, 15, 18, 21]]
+)
+def test_a_series_of_two_spacings_is_resampled_to_the_finer(kept):
+    slices = dicom_series(RAMP, AFFINE)
+    scan = read_series([slices[index] for index in kept])
+    heights = np.linspace(0, kept[-1], scan.shape[2])
+    assert heights[1] == pytest.approx(np.diff(kept).min(), rel=0.06)
+    np.testing.assert_allclose(scan.affine, AFFINE @ np.diag([1, 1, heights[1], 1]), atol=1e-4)
+    np.testing.assert_allclose(scan.values[2, 3], 10 * heights, atol=0.25)
+
+
+@pytest.mark.parametrize("lost", [[1], [3, 5], [16], [26]])
+def test_missing_slices_are_not_taken_for_another_spacing(lost):
+    slices = dicom_series(RAMP, AFFINE)
+    with pytest.raises(CaseError, match="missing slices"):
+        read_series([slices[index] for index in [*range(10), *range(10, 30, 2)] if index not in lost])
+
+
+def nifti_with(sform=None, qform=None, **fields):
+    image = nibabel.Nifti1Image(VALUES, None)
+    image.header.set_qform(qform, 0 if qform is None else "scanner")
+    image.header.set_sform(sform, 0 if sform is None else "aligned")
+    data = image.to_bytes()
+    header = nibabel.Nifti1Header(data[:348])
+    for field, value in fields.items():
+        header[field] = value
+    return header.binaryblock + data[348:]
+
+
+UNIT_STEPS = AFFINE / [0.7, 1.1, 2.5, 1]
+PIXDIM = [1, 0.7, 1.1, 2.5, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        nifti_with(UNIT_STEPS, AFFINE),
+        nifti_with(np.eye(4), AFFINE),
+        nifti_with(UNIT_STEPS, pixdim=PIXDIM),
+        nifti_with(AFFINE, np.eye(4)),
+        nifti_with(AFFINE, pixdim=0),
+        nifti_with(AFFINE, vox_offset=0),
+        nifti_with(AFFINE, vox_offset=348),
+        nrrd_file(VALUES, np.diag([0.1, 0.1, 0.1, 1]) @ AFFINE, **{"space units": ["cm"] * 3}),
+        nrrd_file(VALUES, np.diag([1e3, 1e-3, 1, 1]) @ AFFINE, **{"space units": ["microns", "m", "mm"]}),
+        nrrd_file(VALUES[None], AFFINE),
+        nrrd_file(VALUES, AFFINE, encoding="bzip2"),
+    ],
+    ids=range(11),
+)
+def test_units_are_honoured_and_a_field_left_at_its_default_yields(data):
+    read = read_scan([data])
+    assert_is_the_volume(read.scan.values, read.scan.affine)
+    np.testing.assert_array_equal(read_mask(read.encode_mask(LABELS), read, {}), LABELS)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (nifti_with(AFFINE @ np.diag([1, 1, 2, 1]), AFFINE), "0.7 x 1.1 x 5, and pixdim 0.7 x 1.1 x 2.5"),
+        (nifti_with(AFFINE @ np.diag([-1, 1, 1, 1]), AFFINE), "LAS in the sform, and to RAS in the qform"),
+        (nifti_with(np.diag([-1, 1, 1, 1]), AFFINE), "LAS in the sform"),
+        (nifti_with(None, AFFINE, pixdim=0), "pixdim gives voxels of 0 x 0 x 0"),
+        (nifti_with(AFFINE, xyzt_units=5), "unknown code 5"),
+        (nrrd_file(VALUES, AFFINE, **{"space units": ["pixel"] * 3}), "space units are 'pixel'"),
+        (nrrd_file(np.stack([VALUES] * 2), AFFINE), "5 x 6 x 7 x 2"),
+        (nifti(VALUES[..., :1], AFFINE), "5 x 6 x 1"),
+    ],
+    ids=range(8),
+)
+def test_an_ambiguous_header_is_refused_by_a_check_as_by_a_run(data, message, tmp_path):
+    (tmp_path / "scan").write_bytes(data)
+    with pytest.raises(CaseError, match=message):
+        read_scan([data])
+    with pytest.raises(CaseError, match=message):
+        scans.inspect_scan([str(tmp_path / "scan")])
+
+
+def test_a_quaternion_that_rounding_left_too_long_is_read():
+    turned = np.diag([-1, -1, 1, 1]) @ AFFINE
+    for sform in (turned, None):
+        scan = read_scan([nifti_with(sform, turned, quatern_d=1.00001)]).scan
+        np.testing.assert_allclose(scan.affine, turned, atol=1e-4)
+
+
+def test_an_nrrd_is_inflated_no_further_than_its_header_declares():
+    header = nrrd_file(VALUES, AFFINE).partition(b"\n\n")[0]
+    data = header + b"\n\n" + gzip.compress(bytes(50 * 2**20), 1)
+    tracemalloc.start()
+    try:
+        with pytest.raises(CaseError, match="unreadable"):
+            read_scan([data])
+        assert tracemalloc.get_traced_memory()[1] < 10 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_flagged_label_map_says_why_in_its_header():
+    warnings = "左腮腺 is far from its usual place; " * 4 + "most organs are missing"
+    volume, picture = read_scan([nifti(VALUES, AFFINE)]), read_scan([encode_png(np.dstack([LABELS[0]] * 3))])
+    data = volume.encode_mask(LABELS, warnings)
+    header = decoded(data).header
+    assert header["descrip"].item().decode().startswith("flagged: 左腮腺 is far")
+    assert header.extensions[0].get_content().decode() == f"flagged: {warnings}"
+    np.testing.assert_array_equal(read_mask(data, volume, {}), LABELS)
+    for labels in (LABELS[0], LABELS[0] * np.uint16(300)):
+        data = picture.encode_mask(labels, warnings)
+        assert Image.open(io.BytesIO(data)).text == {"Description": f"flagged: {warnings}"}
+        np.testing.assert_array_equal(read_mask(data, picture, {}), labels)
 
 
 def test_nifti_as_people_save_it():
@@ -231,7 +373,7 @@ def test_a_cropped_mask_is_put_in_its_place():
         (nifti(LABELS / 3, AFFINE), "not whole numbers"),
         (nifti(VALUES, AFFINE), "values run from -"),
         (encode_png(LABELS[0]), "must be NIfTI"),
-        (saved(dicom_series(VALUES, AFFINE)[0]), "give --classes"),
+        (saved(dicom_series(VALUES, AFFINE)[0]), "must be an RTSTRUCT or a SEG"),
     ],
     ids=range(5),
 )

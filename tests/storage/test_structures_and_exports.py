@@ -18,8 +18,10 @@ from pydicom import Dataset, FileMetaDataset, uid
 from scipy.spatial.transform import Rotation
 
 from pathdist.errors import CaseError
+from pathdist_storage.readers import structures
+from pathdist_storage.readers.names import name_key
 from pathdist_storage.readers.pictures import as_displayed
-from pathdist_storage.readers.structures import name_key, read_structures, structure_names
+from pathdist_storage.readers.volumes import VolumeHeader
 from pathdist_storage.results.exports.dicom_seg import labels_seg
 from pathdist_storage.results.exports.dicom_sr import Cluster, clusters_sr
 from pathdist_storage.results.exports.geojson import Regions, regions_geojson
@@ -31,9 +33,14 @@ AXIAL = np.array(
 LABELS = np.zeros((4, 7, 9), np.uint8)
 LABELS[0:2, 1:4, 2:8], LABELS[1:3, 5, 0:3] = 3, 8
 NAMES = {3: "liver", 8: "左腮腺", 9: "never found"}
+WARNINGS = "左腮腺 is far from its usual place; the votes agree 31%, where 60% is the least expected"
 CLASSES = {value: [name] for value, name in NAMES.items()}
 ORDERS = list(itertools.product(itertools.permutations(range(3)), itertools.product((1, -1), repeat=3)))
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=40)
+
+
+def read_structures(data, shape, affine, classes, **header):
+    return structures.read_structures(data, VolumeHeader(shape, affine, None, **header), classes)
 
 
 def file_of(sop_class, number=1, **tags):
@@ -109,7 +116,6 @@ def test_contours_by_alias_and_an_undrawn_organ_has_no_voxel():
     classes = {3: ["liver"], 8: ["gland", "left parotid"], 5: ["cord"], 6: ["mandible"]}
     labels = read_structures(rtstruct(ROIS), LABELS.shape, FLIP @ AXIAL, classes)
     assert np.array_equal(labels, LABELS)
-    assert structure_names(rtstruct(ROIS)) == list(ROIS)
 
 
 def test_holes_and_the_smaller_organ_show():
@@ -125,7 +131,6 @@ def test_holes_and_the_smaller_organ_show():
     ("rois", "frame", "message"),
     [
         ({"Leber": [(0, 1, 3, 2, 7)]}, "", r"\(Leber\).*aliases"),
-        ({"liver": [(0.5, 1, 3, 2, 7)]}, "", "0.5 slices off"),
         ({"liver": [(40, 1, 3, 2, 7)]}, "", "outside the scan"),
         (ROIS, "1.2.3", "another frame of reference"),
     ],
@@ -201,6 +206,26 @@ def test_seg_refers_to_its_sources_and_keeps_the_patient():
     assert seg.SegmentSequence[0].SegmentedPropertyTypeCodeSequence[0].CodeMeaning == "Liver"
 
 
+def test_seg_codes_the_side_and_says_that_a_case_is_flagged():
+    def export(warnings):
+        names, files = {3: "Kidney_R", 8: "left ventricle", 9: "liver"}, series(LABELS.shape, AXIAL)
+        return pydicom.dcmread(
+            io.BytesIO(labels_seg(files, LABELS, FLIP @ AXIAL, names, model="m", warnings=warnings))
+        )
+
+    plain, flagged = export(""), export(WARNINGS)
+    types = [segment.SegmentedPropertyTypeCodeSequence[0] for segment in plain.SegmentSequence]
+    assert [
+        [code.CodeMeaning for code in (one, *one.get("SegmentedPropertyTypeModifierCodeSequence", ()))]
+        for one in types
+    ] == [["Kidney", "Right"], ["Left ventricle"], ["Liver"]]
+    assert "flagged" not in str(plain).lower()
+    assert "FLAGGED" in flagged.SeriesDescription
+    assert flagged.ContentDescription.startswith("flagged: 左腮腺 is far")
+    assert {one.SegmentDescription for one in flagged.SegmentSequence} == {f"flagged: {WARNINGS}"}
+    assert flagged.SOPInstanceUID != plain.SOPInstanceUID
+
+
 def test_seg_of_another_grid_is_refused():
     with pytest.raises(CaseError, match="own grid"):
         labels_seg(series(LABELS.shape, AXIAL), LABELS[:, 1:], FLIP @ AXIAL, NAMES, model="m")
@@ -250,7 +275,14 @@ def test_uids_follow_the_content():
 @pytest.mark.parametrize("kind", ["ComprehensiveSR", "Segmentation"])
 def test_dciodvfy_finds_no_error(tmp_path, kind, found):
     if kind == "Segmentation":
-        data = labels_seg(series(LABELS.shape, AXIAL), LABELS * found, FLIP @ AXIAL, NAMES, model="0" * 64)
+        data = labels_seg(
+            series(LABELS.shape, AXIAL),
+            LABELS * found,
+            FLIP @ AXIAL,
+            NAMES,
+            model="0" * 64,
+            warnings=WARNINGS * found,
+        )
     else:
         data = clusters_sr(MAMMOGRAM, CLUSTERS * found, spacing_mm=0.1, model="0" * 64)
     (tmp_path / "export.dcm").write_bytes(data)

@@ -2,7 +2,7 @@
 
 from pathdist_jobs.organs.inputs import LAYOUT, named_classes
 from pathdist_jobs.workflow import Dataset, Executor, RunRecord, StrPath, check_headers, job, read_manifest
-from pathdist_storage.readers import scans
+from pathdist_storage.readers import masks, scans
 from pathdist_storage.tables.manifest import Case
 
 
@@ -43,7 +43,7 @@ def check(
     def inspect(case: Case) -> None:
         header = scans.inspect_scan(case.files, case.row["series"])
         if case.row["mask"]:
-            scans.inspect_mask(manifest.mask_files(case)[0], header, named)
+            masks.inspect_mask(manifest.mask_files(case)[0], header, named)
 
     named, manifest = named_classes(executor, classes), read_manifest(executor, record, input, LAYOUT)
     return check_headers(executor, record, manifest, inspect)

@@ -1,9 +1,9 @@
 """Training masks from DICOM RTSTRUCT and SEG, drawn on their scan's grid."""
 
-import re
-import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -11,129 +11,180 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 
 from pathdist.errors import CaseError
-from pathdist_storage.readers import dicom
+from pathdist_storage.readers import dicom, slabs
+from pathdist_storage.readers.names import ClassNames, StructureName, class_values, coded_side
+from pathdist_storage.readers.names import name_key as name_key
+from pathdist_storage.readers.volumes import LPS_TO_RAS, MAX_VOXELS, VolumeHeader
 
-VERSION = 1
+VERSION = 2
 
-LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-# Planning systems round positions to 0.1 mm or so. Further off than this, in slices, is another series.
-_OFF_SLICE = 0.3
-_SIDES = {
-    **dict.fromkeys(("l", "lt", "left", "左"), "left"),
-    **dict.fromkeys(("r", "rt", "right", "右"), "right"),
-}
+# Planning systems round positions to 0.1 mm or so. A plane that strays further, in slices, is at an angle.
+_OFF_PLANE = 0.3
 _OTHER_SERIES = "give the series that it was drawn on"
-
-# A structure's number, an axis of the scan, an index along it, and what is inside it on that slice.
-Slice = tuple[int, int, int, NDArray[np.bool_]]
+_OUTSIDE = f"its structures are empty or lie outside the scan; {_OTHER_SERIES}"
 
 
-def structure_names(data: bytes) -> list[str]:
-    """Return the names of the contours or segments, from the header alone."""
-    dataset = dicom.read_dataset(data, header_only=True)
-    with dicom.parsing():
-        return list(_names(dataset).values())
+class _Piece(NamedTuple):
+    """A contour or a frame of a structure, across one ``axis`` of the scan at a fractional index.
 
-
-def read_structures(
-    data: bytes,
-    shape: Sequence[int],
-    affine: NDArray[np.float64],
-    classes: Mapping[int, Sequence[str]],
-    *,
-    frame_of_reference: str = "",
-) -> NDArray[np.unsignedinteger[Any]]:
-    """Draw the structures that ``classes`` names (value: its name and aliases); others are ignored.
-
-    ``affine`` maps an index of the scan to RAS+ millimetres, in any axis order. A voxel is inside if its
-    centre is. Structures of one class are joined, and where classes overlap the smaller one shows.
+    ``spacing`` and ``thickness`` are in mm, or 0 if unstated. ``draw`` gives what is inside it on a slice.
     """
-    dataset = dicom.read_dataset(data)
-    value_of = {name_key(name): value for value, names in classes.items() for name in names}
-    to_index = np.linalg.inv(LPS_TO_RAS @ affine)
+
+    number: int
+    axis: int
+    position: float
+    draw: Callable[[], NDArray[np.bool_]]
+    spacing: float = 0
+    thickness: float = 0
+
+
+class _Slab(NamedTuple):
+    """The pieces of a structure in one plane, and the scan's slices that they stand for."""
+
+    value: int
+    pieces: list[_Piece]
+    slices: NDArray[np.intp]
+
+
+def check_structures(data: bytes, scan: VolumeHeader, classes: ClassNames) -> None:
+    """Raise what `read_structures` would, as far as that needs no pixels."""
     with dicom.parsing():
-        names = _names(dataset)
-        wanted = {
-            number: value_of[key] for number, name in names.items() if (key := name_key(name)) in value_of
-        }
-        if not wanted:
-            raise CaseError(
-                f"none of the mask's structures ({', '.join(names.values())}) is one of the classes; "
-                "add its name to the 'aliases' column of the classes file"
-            )
-        items = dataset.get("StructureSetROISequence", ())
-        frames = {item.get("ReferencedFrameOfReferenceUID") for item in items} | {
-            dataset.get("FrameOfReferenceUID")
-        }
-        if frame_of_reference and any(frames) and frame_of_reference not in frames:
-            raise CaseError(f"the mask is in another frame of reference than the scan; {_OTHER_SERIES}")
-        slices = _segment_slices if "SegmentSequence" in dataset else _contour_slices
-        voxels: dict[int, list[NDArray[np.intp]]] = {}
-        for number, axis, index, inside in slices(dataset, set(wanted), tuple(shape), to_index):
-            where = list(np.nonzero(inside))
-            if len(where[0]):
-                where.insert(axis, np.full_like(where[0], index))
-                voxels.setdefault(wanted[number], []).append(np.ravel_multi_index(where, shape))
+        _slabs(dicom.read_dataset(data, header_only=True), scan, classes)
+
+
+def read_structures(data: bytes, scan: VolumeHeader, classes: ClassNames) -> NDArray[np.unsignedinteger[Any]]:
+    """Draw the structures that ``classes`` names; others are ignored.
+
+    A voxel is inside if its centre is, in the nearest plane that was drawn. Structures of one class are
+    joined, and where classes overlap the smaller one shows.
+    """
+    voxels = defaultdict(list)
+    with dicom.parsing():
+        dataset = dicom.read_dataset(data)
+        # A contour inside another is a hole.
+        combine = np.logical_or if "SegmentSequence" in dataset else np.logical_xor
+        for value, pieces, slices in _slabs(dataset, scan, classes):
+            inside = np.nonzero(functools.reduce(combine, (piece.draw() for piece in pieces)))
+            for index in slices if len(inside[0]) else ():
+                where = list(inside)
+                where.insert(pieces[0].axis, np.full_like(inside[0], index))
+                voxels[value].append(np.ravel_multi_index(where, scan.shape))
     if not voxels:
-        raise CaseError(f"the mask's structures are empty or lie outside the scan; {_OTHER_SERIES}")
-    labels = np.zeros(shape, np.min_scalar_type(max(classes)))
+        raise CaseError(_OUTSIDE)
+    return smaller_on_top(voxels, scan.shape)
+
+
+def smaller_on_top(
+    voxels: Mapping[int, Sequence[NDArray[np.intp]]], shape: Sequence[int]
+) -> NDArray[np.unsignedinteger[Any]]:
+    """Return the label map of each value's flat indices, which may overlap."""
+    labels = np.zeros(shape, np.min_scalar_type(max(voxels)))
     for value in sorted(voxels, key=lambda value: (-sum(map(len, voxels[value])), value)):
         for indices in voxels[value]:
             labels.flat[indices] = value
     return labels
 
 
-def name_key(name: str) -> str:
-    """Return what is the same for ``Parotid_L``, ``Lt parotid`` and ``LeftParotid``."""
-    spaced = re.sub(
-        r"(?<=[a-z])(?=[A-Z])|^(?=[左右])|(?<=[左右])侧?", " ", unicodedata.normalize("NFKC", name)
-    )
-    words = re.findall(r"[^\W_]+", spaced.casefold())
-    return "".join(
-        [*(_SIDES[word] for word in words if word in _SIDES), *(w for w in words if w not in _SIDES)]
-    )
+def _slabs(dataset: Dataset, scan: VolumeHeader, classes: ClassNames) -> list[_Slab]:
+    wanted = class_values(_names(dataset), classes)
+    frames = {
+        item.get("ReferencedFrameOfReferenceUID") for item in dataset.get("StructureSetROISequence", ())
+    }
+    frames.add(dataset.get("FrameOfReferenceUID"))
+    if scan.frame_of_reference and any(frames) and scan.frame_of_reference not in frames:
+        raise CaseError(f"it is in another frame of reference than the scan; {_OTHER_SERIES}")
+    to_index = np.linalg.inv(LPS_TO_RAS @ scan.affine)
+    find_pieces = _frames if "SegmentSequence" in dataset else _contours
+    stacks = defaultdict(list)
+    for piece in find_pieces(dataset, wanted, scan.shape, to_index):
+        stacks[piece.number, piece.axis].append(piece)
+    found = []
+    for (number, axis), pieces in stacks.items():
+        slice_mm = 1 / np.linalg.norm(to_index[axis, :3])
+        planes, plane_of_piece = slabs.distinct([piece.position * slice_mm for piece in pieces], slice_mm)
+        covering = slabs.plane_of_each_slice(
+            planes,
+            _slice_positions(scan, axis) * slice_mm,
+            spacing=max(piece.spacing for piece in pieces),
+            thickness=max(piece.thickness for piece in pieces),
+        )
+        for plane in np.unique(covering[covering >= 0]):
+            in_plane = [pieces[index] for index in np.flatnonzero(plane_of_piece == plane)]
+            found.append(_Slab(wanted[number], in_plane, np.flatnonzero(covering == plane)))
+    if not found:
+        raise CaseError(_OUTSIDE)
+    return found
 
 
-def _names(dataset: Dataset) -> dict[int, str]:
+def _slice_positions(scan: VolumeHeader, axis: int) -> NDArray[np.float64]:
+    """A slice that resampling made takes the place of the nearest one that could be drawn on."""
+    indices = np.arange(scan.shape[axis], dtype=np.float64)
+    if axis != 2 or scan.acquired is None:
+        return indices
+    return scan.acquired[np.searchsorted((scan.acquired[:-1] + scan.acquired[1:]) / 2, indices)]
+
+
+def _names(dataset: Dataset) -> dict[int, StructureName]:
     if "SegmentSequence" in dataset:
-        return {int(item.SegmentNumber): str(item.SegmentLabel) for item in dataset.SegmentSequence}
+        return {
+            int(item.SegmentNumber): _name(
+                item.get("SegmentLabel"), item, "SegmentedPropertyTypeCodeSequence"
+            )
+            for item in dataset.SegmentSequence
+        }
     if "StructureSetROISequence" in dataset:
-        return {int(item.ROINumber): str(item.get("ROIName", "")) for item in dataset.StructureSetROISequence}
+        coded = {
+            item.get("ReferencedROINumber"): item for item in dataset.get("RTROIObservationsSequence", ())
+        }
+        return {
+            int(item.ROINumber): _name(
+                item.get("ROIName"), coded.get(item.ROINumber, Dataset()), "RTROIIdentificationCodeSequence"
+            )
+            for item in dataset.StructureSetROISequence
+        }
     raise CaseError("unsupported: a DICOM mask must be an RTSTRUCT or a SEG")
 
 
-def _slice_of(indices: NDArray[np.float64]) -> tuple[int, int]:
-    """Return the axis and index of the scan's slice that (points, 3) lie in."""
+def _name(label: str | None, coded: Dataset, type_tag: str) -> StructureName:
+    """Writers put the side under the type, under the anatomic region, or beside them."""
+    side = coded_side(element.value for element in coded.iterall() if element.keyword == "CodeValue")
+    return StructureName(str(label or ""), str(_first(coded, type_tag).get("CodeMeaning") or ""), side)
+
+
+def _first(dataset: Dataset, sequence: str) -> Dataset:
+    return (dataset.get(sequence) or [Dataset()])[0]
+
+
+def _plane_of(indices: NDArray[np.float64]) -> tuple[int, float]:
+    """Return the scan's axis that (points, 3) lie across, and their index along it."""
     axis = int(np.ptp(indices, axis=0).argmin())
-    index = round(float(indices[:, axis].mean()))
-    if (off := np.abs(indices[:, axis] - index).max()) > _OFF_SLICE:
-        raise CaseError(f"the mask is drawn {off:.1f} slices off the scan's own slices; {_OTHER_SERIES}")
-    return axis, index
+    if (crossed := np.ptp(indices[:, axis])) > 2 * _OFF_PLANE:
+        raise CaseError(
+            f"it is drawn at an angle, across {crossed:.1f} of the scan's slices; {_OTHER_SERIES}"
+        )
+    return axis, float(indices[:, axis].mean())
 
 
-def _contour_slices(
-    dataset: Dataset, wanted: set[int], shape: tuple[int, ...], to_index: NDArray[Any]
-) -> Iterator[Slice]:
+def _contours(
+    dataset: Dataset, wanted: Collection[int], shape: tuple[int, ...], to_index: NDArray[Any]
+) -> Iterator[_Piece]:
     for roi in dataset.get("ROIContourSequence", ()):
-        if int(roi.ReferencedROINumber) not in wanted:
+        if (number := int(roi.ReferencedROINumber)) not in wanted:
             continue
-        rings: dict[tuple[int, int], list[NDArray[np.float64]]] = {}
         for contour in roi.get("ContourSequence", ()):
             points = (
                 np.asarray(contour.ContourData, float).reshape(-1, 3) @ to_index[:3, :3].T + to_index[:3, 3]
             )
-            has_area = np.sort(np.ptp(points, axis=0))[1] > _OFF_SLICE
+            has_area = np.sort(np.ptp(points, axis=0))[1] > _OFF_PLANE
             if contour.ContourGeometricType.startswith("CLOSED") and has_area:
-                axis, index = _slice_of(points)
-                rings.setdefault((axis, index), []).append(np.delete(points, axis, axis=1))
-        for (axis, index), outlines in rings.items():
-            if 0 <= index < shape[axis]:
-                yield int(roi.ReferencedROINumber), axis, index, _filled(outlines, _without(shape, axis))
+                axis, position = _plane_of(points)
+                draw = functools.partial(_filled, np.delete(points, axis, axis=1), _without(shape, axis))
+                yield _Piece(number, axis, position, draw, 0, float(contour.get("ContourSlabThickness") or 0))
 
 
-def _filled(rings: list[NDArray[np.float64]], shape: tuple[int, ...]) -> NDArray[np.bool_]:
-    """The even-odd rule at pixel centres, so that a ring inside another is a hole."""
-    start, end = np.concatenate(rings), np.concatenate([np.roll(ring, -1, axis=0) for ring in rings])
+def _filled(ring: NDArray[np.float64], shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    """The even-odd rule at pixel centres."""
+    start, end = ring, np.roll(ring, -1, axis=0)
     low, high = np.sort([start[:, 0], end[:, 0]], axis=0)
     rows = np.arange(shape[0])[:, None]
     row, edge = np.nonzero((low <= rows) & (rows < high))
@@ -144,44 +195,66 @@ def _filled(rings: list[NDArray[np.float64]], shape: tuple[int, ...]) -> NDArray
     return np.logical_xor.accumulate(crossings, axis=1)[:, :-1]
 
 
-def _segment_slices(
-    dataset: Dataset, wanted: set[int], shape: tuple[int, ...], to_index: NDArray[Any]
-) -> Iterator[Slice]:
+def _frames(
+    dataset: Dataset, wanted: Collection[int], shape: tuple[int, ...], to_index: NDArray[Any]
+) -> Iterator[_Piece]:
     from highdicom.spatial import PixelToReferenceTransformer
 
     # highdicom only places the frames. Its readers refuse sound masks whose other tags are missing or empty.
     dataset.setdefault("FrameOfReferenceUID", "")
-    dataset.SharedFunctionalGroupsSequence = dataset.get("SharedFunctionalGroupsSequence") or [Dataset()]
-    shared = dataset.SharedFunctionalGroupsSequence[0]
+    shared = _first(dataset, "SharedFunctionalGroupsSequence")
+    dataset.SharedFunctionalGroupsSequence = [shared]
+    if len(dataset.PerFrameFunctionalGroupsSequence) != int(dataset.NumberOfFrames):
+        raise ValueError("not every frame is placed")
     corners = np.array([[0, 0, dataset.Columns], [0, dataset.Rows, 0], [1, 1, 1]])
-    frames = zip(dataset.PerFrameFunctionalGroupsSequence, _frames(dataset), strict=True)
-    for frame, (groups, pixels) in enumerate(frames, 1):
-        if dataset.SegmentationType == "LABELMAP":
-            masks = {number: pixels == number for number in wanted.intersection(np.unique(pixels).tolist())}
-        else:
-            segment = (groups.get("SegmentIdentificationSequence") or shared.SegmentIdentificationSequence)[0]
-            number, half = segment.ReferencedSegmentNumber, dataset.get("MaximumFractionalValue", 1) / 2
-            masks = {number: pixels >= half} if number in wanted else {}
-        for number, mask in masks.items():
-            to_patient = PixelToReferenceTransformer.for_image(dataset, frame).affine
+    pixels_of, is_label_map = _frame_reader(dataset), dataset.SegmentationType == "LABELMAP"
+
+    def draw(frame: int, number: int, mapping: NDArray[np.float64], axis: int) -> NDArray[np.bool_]:
+        pixels = pixels_of(frame)
+        inside = pixels == number if is_label_map else pixels >= dataset.get("MaximumFractionalValue", 1) / 2
+        to_xy, size = np.delete(mapping, axis, axis=0)[::-1], _without(shape, axis)[::-1]
+        if not inside.any():  # as for most segments in a label map's frame
+            return np.zeros(size[::-1], bool)
+        return cv2.warpAffine(inside.view(np.uint8), to_xy, size, flags=cv2.INTER_NEAREST) > 0
+
+    for frame, groups in enumerate(dataset.PerFrameFunctionalGroupsSequence):
+        segment, measures = (
+            _first(groups, name) or _first(shared, name)
+            for name in ("SegmentIdentificationSequence", "PixelMeasuresSequence")
+        )
+        if numbers := set(wanted) if is_label_map else {segment.ReferencedSegmentNumber} & set(wanted):
+            to_patient = PixelToReferenceTransformer.for_image(dataset, frame + 1).affine
             mapping = to_index[:3] @ to_patient[:, [0, 1, 3]]  # from (column, row, 1)
-            axis, index = _slice_of((mapping @ corners).T)
-            if 0 <= index < shape[axis]:
-                to_xy, size = np.delete(mapping, axis, axis=0)[::-1], _without(shape, axis)[::-1]
-                placed = cv2.warpAffine(mask.view(np.uint8), to_xy, size, flags=cv2.INTER_NEAREST)
-                yield number, axis, index, placed > 0
+            axis, position = _plane_of((mapping @ corners).T)
+            stated = [
+                abs(float(measures.get(tag) or 0)) for tag in ("SpacingBetweenSlices", "SliceThickness")
+            ]
+            for number in numbers:
+                yield _Piece(
+                    number, axis, position, functools.partial(draw, frame, number, mapping, axis), *stated
+                )
 
 
-def _frames(dataset: Dataset) -> Iterator[NDArray[Any]]:
+def _frame_reader(dataset: Dataset) -> Callable[[int], NDArray[Any]]:
     """Bit-packed frames come one at a time: unpacked, a whole-body SEG takes gigabytes."""
-    shape = (dataset.Rows, dataset.Columns)
-    if dataset.BitsAllocated != 1 or dataset.file_meta.TransferSyntaxUID.is_compressed:
-        yield from dicom.stored_pixels(dataset).reshape(-1, *shape)
-        return
-    packed, size = np.frombuffer(dataset.PixelData, np.uint8), shape[0] * shape[1]
-    for first in range(0, int(dataset.NumberOfFrames) * size, size):
+    shape, size = (dataset.Rows, dataset.Columns), dataset.Rows * dataset.Columns
+    is_packed = dataset.BitsAllocated == 1 and not dataset.file_meta.TransferSyntaxUID.is_compressed
+    dicom.check_decodable(dataset)
+    if (at_once := size * (1 if is_packed else int(dataset.NumberOfFrames))) > MAX_VOXELS:
+        raise CaseError(
+            f"unsupported: its frames hold {at_once:,} pixels, over the limit of {MAX_VOXELS:,}; "
+            "save it as an uncompressed binary SEG, or as a label map"
+        )
+    decoded = functools.cache(lambda: dicom.stored_pixels(dataset).reshape(-1, *shape))
+
+    def pixels_of(frame: int) -> NDArray[Any]:
+        if not is_packed:
+            return decoded()[frame]
+        first, packed = frame * size, np.frombuffer(dataset.PixelData, np.uint8)
         bits = np.unpackbits(packed[first // 8 : (first + size + 7) // 8], bitorder="little")
-        yield bits[first % 8 :][:size].reshape(shape)
+        return bits[first % 8 :][:size].reshape(shape)
+
+    return pixels_of
 
 
 def _without(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from pathdist.errors import RefusedError
 from pathdist.reports.vocabulary import parse_labels
-from pathdist_storage.readers.scans import MAX_LABEL
-from pathdist_storage.readers.structures import name_key
+from pathdist_storage.readers.masks import MAX_LABEL
+from pathdist_storage.readers.names import name_key
 from pathdist_storage.sources.locations import StrPath
 from pathdist_storage.tables.table import read_table
 

@@ -3,12 +3,13 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+import pydicom
 import pytest
 import xarray as xr
 from PIL import Image
 
 from pathdist import organs as methods
-from pathdist.errors import RefusedError, RunFailedError
+from pathdist.errors import CaseError, RefusedError, RunFailedError
 from pathdist.simulate import CT_ORGANS, simulate_ct
 from pathdist_jobs import organs
 from pathdist_jobs.organs.demo import QUICK, write_cohort
@@ -18,6 +19,7 @@ from pathdist_storage.encoding.digests import digest_of, fingerprint
 from pathdist_storage.models.model import Model
 from pathdist_storage.readers.scans import read_scan
 from pathdist_storage.results.exports.dicom_seg import labels_seg
+from pathdist_storage.sources.locations import file_state
 from pathdist_storage.sources.source import Source
 from pathdist_storage.tables.table import csv_bytes
 from tests.support import rows_of
@@ -138,6 +140,57 @@ def test_an_archive_of_every_kind_gets_an_answer_or_a_reason(folder, options, tm
     checked = organs.check(archive, store=options["store"])
     assert checked["status"].sel(image="gap") == "failed"
     assert (checked["status"].sel(image="two") == "ok").all()
+
+
+def test_untidy_series_are_answered_and_exported_with_their_status(folder, options, tmp_path):
+    ct, archive, out = (
+        simulate_ct(SHAPE, rng=np.random.default_rng(3)),
+        tmp_path / "archive",
+        tmp_path / "out",
+    )
+    plain, pictured, uneven = (dicom_series(ct.values, ct.affine) for _ in range(3))
+    (picture,) = dicom_series(ct.values[..., :1], ct.affine[[2, 1, 0, 3]])
+    picture.SeriesInstanceUID = pictured[0].SeriesInstanceUID
+    write_series(archive / "plain", plain)
+    write_series(archive / "pictured", [*pictured, picture])
+    write_series(archive / "uneven", uneven[:21] + uneven[21::2])
+    write_series(archive / "inverted", dicom_series(ct.values[..., ::-1], ct.affine))
+
+    results = organs.annotate(archive, folder / "model", out, export="dicom-seg", **options)
+    assert results["image"].values.tolist() == ["inverted", "pictured", "plain", "uneven"]
+    assert results["status"].values.tolist() == ["flagged", "ok", "ok", "ok"]
+    volumes = results["volume_ml"]
+    np.testing.assert_array_equal(volumes.sel(image="pictured"), volumes.sel(image="plain"))
+    np.testing.assert_allclose(volumes.sel(image="uneven"), volumes.sel(image="plain"), rtol=0.1)
+    exports = sorted((out / "exports").iterdir())
+    for export, mask, reason in zip(exports, results["mask"].values, results["reason"].values, strict=True):
+        notice = f"flagged: {reason}" if reason else ""
+        assert pydicom.dcmread(export).get("ImageComments", "") == notice
+        assert nibabel.load(out / mask).header["descrip"].item().decode() == notice[:79]
+    assert (organs.check(archive, store=options["store"])["status"] == "ok").all()
+
+
+def test_a_training_ct_that_is_offset_fails_and_the_cohort_stays_ct(folder, options, tmp_path):
+    rows = [(folder / r["image"], r["patient"], folder / r["mask"]) for r in rows_of(folder / "new.csv")]
+    scan = nibabel.load(rows[0][0])
+    (tmp_path / "offset.nii.gz").write_bytes(nifti(np.asarray(scan.dataobj) + 1024, scan.affine))
+    manifest = write_manifest(tmp_path / "train.csv", [("offset.nii.gz", *rows[0][1:]), *rows[1:]])
+    trained = organs.train(manifest, tmp_path / "model", settings=FASTEST, **options)
+    assert trained["status"].values.tolist() == ["failed", "ok", "ok"]
+    assert "not Hounsfield units" in trained["reason"].values[0]
+    assert Model(tmp_path / "model", "organs").about["kind"] == "ct"
+
+
+def test_a_large_file_past_the_limit_is_refused_unread(tmp_path, monkeypatch):
+    header, path = nibabel.Nifti1Image(np.zeros((2, 2, 2), np.uint8), np.eye(4)).header, tmp_path / "huge.nii"
+    header.set_data_shape((900, 900, 900))
+    with path.open("wb") as file:
+        file.write(header.binaryblock)
+        file.truncate(352 + 900**3)
+    monkeypatch.delattr(Source, "read_all")
+    source = Source("digest", (str(path),), (file_state(str(path)).version,), path.stat().st_size)
+    with pytest.raises(CaseError, match="over the limit"):
+        Input(source).read()
 
 
 def test_blocks_as_tasks_give_the_same_masks(folder, options, tmp_path):

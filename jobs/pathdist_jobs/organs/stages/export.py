@@ -17,7 +17,7 @@ class SegmentedSeries(NamedTuple):
     segmented: Result[Segmented]
 
 
-@stage("organs-seg", 1)
+@stage("organs-seg", 2)
 def write_seg(item: SegmentedSeries, *, names: Sequence[tuple[int, str]], model: str) -> Exported:
     """``names`` are the organs by label value, and ``model`` is the model's digest."""
     from pathdist_storage.readers import dicom, scans, series
@@ -33,6 +33,8 @@ def write_seg(item: SegmentedSeries, *, names: Sequence[tuple[int, str]], model:
     with dicom.parsing():
         chosen = set(map(id, series.chosen_slices((header for header, _ in headers), item.series)))
     files = [data for header, data in headers if id(header) in chosen]
-    mask = scans.read_scan([item.segmented.load("mask").mask]).scan
+    segmented = item.segmented.load("mask", "warnings")
+    mask = scans.read_scan([segmented.mask]).scan
     assert mask.affine is not None
-    return Exported(file=labels_seg(files, mask.values, mask.affine, dict(names), model=model))
+    file = labels_seg(files, mask.values, mask.affine, dict(names), model=model, warnings=segmented.warnings)
+    return Exported(file=file)

@@ -13,13 +13,16 @@ from pathdist.organs.settings import METHOD_VERSION
 from pathdist_jobs.runtime.stage import stage
 from pathdist_storage.encoding.schema import Array, Record, stored
 from pathdist_storage.readers import pictures, scans, structures
+from pathdist_storage.sources import locations
 from pathdist_storage.sources.source import Source
 from pathdist_storage.store.handles import Result, Shared, load_all
 from pathdist_storage.tables.classes import Classes
 
-VERSION = (1, METHOD_VERSION, scans.VERSION, pictures.VERSION, structures.VERSION)
+VERSION = (2, METHOD_VERSION, scans.VERSION, pictures.VERSION, structures.VERSION)
 SCAN_LIMIT_S = 900
 MM3_PER_ML = 1000
+# Of a larger input the headers are read first, so that one past the limit is refused before it fills memory.
+_LARGE_BYTES = 200 * 2**20
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,9 @@ class Input:
     mask: Source | None = None
 
     def read(self) -> scans.ReadScan:
+        if self.source.size > _LARGE_BYTES and not locations.is_remote(self.source.files[0]):
+            with self.source.on_disk():
+                scans.inspect_scan(self.source.files, self.series)
         return scans.read_scan(self.source.read_all(), self.series)
 
     def read_with_mask(self, classes: Classes) -> tuple[scans.ReadScan, NDArray[Any]]:
@@ -110,14 +116,15 @@ def segment_scan(item: VotedScan, *, model: AnyModel) -> Segmented:
     greys = [
         np.dstack([organs.planes.on_plane(c, grid, plane, smooth=True) for c in image]) for plane in planes
     ]
+    warnings = "; ".join(found.doubts)
     return Segmented(
         blocks=0,
-        mask=read.encode_mask(organs.planning.renumbered(found.labels, table)),
+        mask=read.encode_mask(organs.planning.renumbered(found.labels, table), warnings),
         voxels=np.rint(sizes / native.voxel_size),
         volume=sizes / MM3_PER_ML if read.scan.is_volume else np.full(len(sizes), np.nan),
         truncated=found.organs.truncated,
         agreement=found.agreement,
-        warnings="; ".join(found.doubts),
+        warnings=warnings,
         planes=planes,
         pictures=[pictures.encode_jpeg(grey if grey.shape[2] == 3 else grey[..., 0]) for grey in greys],
         outlines=[organs.planes.on_plane(upright, native, plane, smooth=False) for plane in planes],
