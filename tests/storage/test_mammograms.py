@@ -3,7 +3,7 @@ import io
 import cv2
 import numpy as np
 import pytest
-from pydicom import uid
+from pydicom import Dataset, uid
 
 from pathdist.errors import CaseError, SkippedCase
 from pathdist_storage.readers.mammograms import (
@@ -16,6 +16,21 @@ from tests.storage.test_dicom import PIXELS, dicom
 
 MG = {"Modality": "MG", "SOPClassUID": uid.DigitalMammographyXRayImageStorageForPresentation}
 DETECTOR = {"ImagerPixelSpacing": [0.09, 0.072]}
+
+
+def item(**tags):
+    dataset = Dataset()
+    dataset.update(tags)
+    return dataset
+
+
+def view(code="399162004", modifier=None):
+    modifiers = [item(CodeValue=modifier)] if modifier else []
+    return {"ViewCodeSequence": [item(CodeValue=code, ViewModifierCodeSequence=modifiers)]}
+
+
+def typed(*values):
+    return {"ImageType": ["DERIVED", "PRIMARY", *values]}
 
 
 def inspect(spacing_mm=None, **tags):
@@ -44,6 +59,16 @@ def test_pictures_keep_their_depth(suffix, pixels):
         (DETECTOR | {"DistanceSourceToDetector": 720, "DistanceSourceToPatient": 400}, (0.04, 0.05), "ratio"),
         (DETECTOR | {"PixelSpacing": None}, (0.072, 0.09), "ImagerPixelSpacing"),
         ({"NominalScannedPixelSpacing": [0.05, 0.05]}, (0.05, 0.05), "NominalScannedPixelSpacing"),
+        (
+            DETECTOR
+            | {
+                "SharedFunctionalGroupsSequence": [
+                    item(PixelMeasuresSequence=[item(PixelSpacing=[0.11, 0.1])])
+                ]
+            },
+            (0.1, 0.11),
+            "PixelMeasuresSequence",
+        ),
     ],
 )
 def test_spacing_sources_in_order(tags, pixel_mm, source):
@@ -84,6 +109,12 @@ def test_each_refusal_has_its_own_reason(data, reason):
         ({"Modality": "SR", "SOPClassUID": uid.MammographyCADSRStorage}, "CAD SR"),
         ({"Modality": "CR", "BodyPartExamined": "CHEST"}, "another part"),
         ({"PhotometricInterpretation": "PALETTE COLOR"}, "colour"),
+        (typed("TOMOSYNTHESIS", "NONE"), "tomosynthesis"),
+        (typed("TOMO_2D") | {"NumberOfFrames": 40}, "tomosynthesis"),
+        (typed("POST_CONTRAST", "SUBTRACTION"), "SUBTRACTION"),
+        (typed("POST_CONTRAST", "", "HIGH_ENERGY"), "HIGH_ENERGY"),
+        ({"QualityControlImage": "YES"}, "quality control"),
+        (view("G-8310"), "specimen"),
     ],
 )
 def test_an_exports_other_objects_are_skipped(tags, reason):
@@ -91,13 +122,81 @@ def test_an_exports_other_objects_are_skipped(tags, reason):
         inspect(**tags)
 
 
-def test_doubtful_images_are_read_and_flagged():
-    assert not inspect(0.1).warning
-    assert (
-        "synthesised"
-        in inspect(0.1, ImageType=["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "GENERATED_2D"]).warning
-    )
-    assert "another part" in inspect(0.1, Modality="CR", BodyPartExamined="EXTREMITY").warning
+@pytest.mark.parametrize(
+    "tags",
+    [
+        typed("TOMO_2D", "LEFT"),
+        typed("POST_CONTRAST", "", "LOW_ENERGY"),
+        {"ImageType": "ORIGINAL"},
+        {"PresentationLUTShape": "IDENTITY", "LossyImageCompression": "00", "PixelAspectRatio": [5, 4]},
+        {"BreastImplantPresent": "YES"} | view(modifier="399209000"),
+        {"EstimatedRadiographicMagnificationFactor": 1.8} | view(modifier="399163009"),
+    ],
+)
+def test_ordinary_images_are_read_as_they_are(tags):
+    pixels, info = decode_mammogram(dicom(**MG | DETECTOR | tags))
+    np.testing.assert_array_equal(pixels, PIXELS)
+    assert not info.warning
+
+
+@pytest.mark.parametrize(
+    ("tags", "warning"),
+    [
+        (typed("TOMOSYNTHESIS", "GENERATED_2D"), "synthesised"),
+        (typed("TOMO", "INSIGHT_2D"), "synthesised"),
+        ({"SeriesDescription": "L CC C-View"}, "synthesised"),
+        ({"Modality": "CR", "BodyPartExamined": "EXTREMITY"}, "another part"),
+        (typed("STEREO_MINUS"), "biopsy"),
+        (typed("TOMO_SCOUT"), "biopsy"),
+        ({"BreastImplantPresent": "YES"}, "implant"),
+        ({"LossyImageCompression": "01"}, "with loss"),
+    ],
+)
+def test_doubtful_images_are_read_and_flagged(tags, warning):
+    assert warning in inspect(0.1, **tags).warning
+
+
+@pytest.mark.parametrize(
+    ("tags", "reason"),
+    [
+        ({"PresentationLUTShape": "INVERSE"}, "INVERSE contradicts MONOCHROME2"),
+        ({"PresentationLUTShape": "IDENTITY", "PhotometricInterpretation": "MONOCHROME1"}, "contradicts"),
+        ({"PixelAspectRatio": [2, 1]}, "PixelAspectRatio"),
+        ({"ShutterShape": "BITMAP"}, "ShutterShape"),
+        ({"EstimatedRadiographicMagnificationFactor": 0.6}, "cannot be under 1"),
+        (view(modifier="R-102D6"), "magnification view"),
+    ],
+)
+def test_a_header_that_leaves_the_pixels_in_doubt_is_refused_by_name(tags, reason):
+    with pytest.raises(CaseError, match=reason) as caught:
+        inspect(**DETECTOR | tags)
+    assert not isinstance(caught.value, SkippedCase)
+
+
+def test_an_inverse_presentation_is_turned_only_once():
+    tags = {"PhotometricInterpretation": "MONOCHROME1", "PresentationLUTShape": "INVERSE"}
+    np.testing.assert_array_equal(decode_mammogram(dicom(4095 - PIXELS, **MG | DETECTOR | tags))[0], PIXELS)
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {
+            "ShutterShape": "RECTANGULAR",
+            "ShutterLeftVerticalEdge": 21,
+            "ShutterRightVerticalEdge": 41,
+            "ShutterUpperHorizontalEdge": 6,
+            "ShutterLowerHorizontalEdge": 26,
+        },
+        {"ShutterShape": "CIRCULAR", "CenterOfCircularShutter": [16, 31], "RadiusOfCircularShutter": 10},
+        {"ShutterShape": "POLYGONAL", "VerticesOfThePolygonalShutter": [6, 21, 6, 41, 26, 31]},
+    ],
+)
+def test_what_a_shutter_hides_is_as_dark_as_air(tags):
+    pixels = decode_mammogram(dicom(**MG | DETECTOR | tags))[0]
+    shown = pixels > PIXELS.min()
+    assert cv2.boundingRect(shown.astype(np.uint8)) == (20, 5, 21, 21)
+    np.testing.assert_array_equal(pixels[shown], PIXELS[shown])
 
 
 def test_a_mask_must_fit_its_image():
