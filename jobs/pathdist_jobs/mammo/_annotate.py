@@ -69,7 +69,9 @@ def annotate(
     if out is not None:
         outputs.pictures = painter(executor, images, views, found, {})
     if exporting:
-        answered = [DetectedImage(each.case.source, each.result) for each in answers if each.result.ok]
+        answered = [
+            DetectedImage(each.case.source, each.result, each.flag) for each in answers if each.result.ok
+        ]
         reports = executor.map(write_sr, answered, model=opened.digest)
         outputs.files = workflow.export_files(record, answers, reports, ".sr.dcm")
     return workflow.publish(executor, record, inputs, answers, outputs, opened.settings)

@@ -5,7 +5,7 @@ import cv2
 import numpy as np
 import pytest
 import xarray as xr
-from pydicom import uid
+from pydicom import dcmread, uid
 
 from pathdist.errors import RefusedError, RunFailedError
 from pathdist.mammo import Marks, Spots, sensitivity_at, sweep_clusters
@@ -74,7 +74,7 @@ def given(folder, name):
 def test_annotate_finds_the_clusters_and_then_computes_nothing(folder, options):
     first = mammo.annotate(folder / "new.csv", folder / "model", folder / "out", **options)
     clusters, marks = rows_of(folder / "out/results.csv"), rows_of(folder / "new-marks.csv")
-    assert list(clusters[0]) == ["image", "patient", "x", "y", "radius", "calcifications", "score"]
+    assert list(clusters[0])[:7] == ["image", "patient", "x", "y", "radius", "calcifications", "score"]
     covered = [
         any(
             c["image"] == m["image"]
@@ -98,6 +98,7 @@ def test_an_export_is_read_whatever_its_encoding(folder, options):
         "a/IM1": dicom(pixels, **tags),
         "a/IM2": dicom(4095 - pixels, uid.JPEGLosslessSV1, **tags, PhotometricInterpretation="MONOCHROME1"),
         "a/1.2.3": dicom(pixels, uid.JPEG2000Lossless, **tags),
+        "a/combo": dicom(pixels, **tags, ImageType=["DERIVED", "PRIMARY", "TOMO_2D", "LEFT"]),
         "b/raw": dicom(pixels, **tags, PresentationIntentType="FOR PROCESSING"),
         "b/blank.dcm": dicom(pixels * 0, **tags),
         "b/coarse.dcm": dicom(pixels, **tags, PixelSpacing=[0.3, 0.3]),
@@ -110,7 +111,7 @@ def test_an_export_is_read_whatever_its_encoding(folder, options):
         (folder / "export" / name).write_bytes(data)
     results = mammo.annotate(folder / "export", folder / "model", folder / "out", **options)
     statuses = dict(zip(results["image"].values.tolist(), results["status"].values.tolist(), strict=True))
-    assert statuses == dict.fromkeys(["a/IM1", "a/IM2", "a/1.2.3"], "ok") | {
+    assert statuses == dict.fromkeys(["a/IM1", "a/IM2", "a/1.2.3", "a/combo"], "ok") | {
         "b/raw": "skipped",
         "b/blank.dcm": "skipped",
         "b/coarse.dcm": "failed",
@@ -122,13 +123,28 @@ def test_an_export_is_read_whatever_its_encoding(folder, options):
     assert (first["patient"].item(), first["spacing_source"].item()) == ("007", "ImagerPixelSpacing")
     found = [
         [list(row.values())[1:] for row in rows_of(folder / "out/marks.csv") if row["image"] == name]
-        for name in ("a/IM1", "a/IM2", "a/1.2.3")
+        for name in ("a/IM1", "a/IM2", "a/1.2.3", "a/combo")
     ]
-    assert len(found[0]) > 5 and found[0] == found[1] == found[2]
+    assert len(found[0]) > 5 and found[0] == found[1] == found[2] == found[3]
     x, y = np.rint(np.array(found[0])[:, :2].astype(float)).astype(int).T
     assert np.median((pixels - cv2.blur(pixels.astype(float), (21, 11)))[y, x]) > 60
     checked = mammo.check(folder / "export", model=folder / "model", store=options["store"])
     assert (checked["status"] == "failed").values.tolist() == (results["status"] == "failed").values.tolist()
+
+
+def test_a_structured_report_gives_the_status_and_why(folder, options):
+    pixels = simulate_mammogram(1, size_mm=(35, 50), rng=5)[0].pixels.astype(np.uint16)
+    tags = MG | {"PixelSpacing": [0.1, 0.1], "StudyInstanceUID": "1.2", "SeriesInstanceUID": "1.3"}
+    (folder / "export").mkdir()
+    (folder / "export/ok.dcm").write_bytes(dicom(pixels, **tags))
+    (folder / "export/flagged.dcm").write_bytes(dicom(pixels, **tags, LossyImageCompression="01"))
+    mammo.annotate(folder / "export", folder / "model", folder / "out", export="dicom-sr", **options)
+    flagged, ok = map(dcmread, sorted((folder / "out/exports").glob("*.sr.dcm")))
+    for report, status in ((ok, "ok"), (flagged, "flagged")):
+        values = [str(element.value) for element in report.iterall() if element.VR != "SQ"]
+        assert {"ok", "flagged"} & set(values) == {status}
+        assert any("compressed with loss" in value for value in values) == (status == "flagged")
+    assert "flagged" in flagged.SeriesDescription and flagged.SOPInstanceUID != ok.SOPInstanceUID
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,10 @@ from pathdist_storage.store.handles import Result
 class DetectedImage(NamedTuple):
     source: Source
     detections: Result[Detections]
+    flag: str
 
 
-@stage("mammo-sr", 1, batch=32)
+@stage("mammo-sr", 2, batch=32)
 def write_sr(image: DetectedImage, *, model: str) -> Exported:
     """``model`` is the model's digest."""
     from pathdist_storage.results.exports.dicom_sr import Cluster, clusters_sr
@@ -26,4 +27,5 @@ def write_sr(image: DetectedImage, *, model: str) -> Exported:
         Cluster(x, y, radius_mm / finest, int(count), score)
         for (x, y), (radius_mm, count, score) in zip(centres.tolist(), found[:, 2:].tolist(), strict=True)
     ]
-    return Exported(file=clusters_sr(image.source.read(), clusters, spacing_mm=finest, model=model))
+    report = clusters_sr(image.source.read(), clusters, spacing_mm=finest, model=model, flag=image.flag)
+    return Exported(file=report)

@@ -16,6 +16,9 @@ _CLUSTER = Code("129769006", "SCT", "Calcification Cluster")
 _COUNT = Code("111038", "DCM", "Number of calcifications")
 _SCORE = Code("score", "99PATHDIST", "Cluster score")
 _CLUSTERS = Code("clusters", "99PATHDIST", "Number of calcification clusters")
+_STATUS = Code("status", "99PATHDIST", "Status of the answer")
+_OK = Code("ok", "99PATHDIST", "ok")
+_FLAGGED = Code("flagged", "99PATHDIST", "flagged")
 
 
 class Cluster(NamedTuple):
@@ -28,13 +31,17 @@ class Cluster(NamedTuple):
     score: float
 
 
-def clusters_sr(source: bytes, clusters: Sequence[Cluster], *, spacing_mm: float, model: str) -> bytes:
+def clusters_sr(
+    source: bytes, clusters: Sequence[Cluster], *, spacing_mm: float, model: str, flag: str = ""
+) -> bytes:
     """Return a report with one circle for each cluster in the DICOM image ``source``, and their number.
 
-    ``source`` may end after its header. ``model`` is the model's digest.
+    ``source`` may end after its header. ``model`` is the model's digest. ``flag`` is why the
+    answer is not to be trusted, if it is not.
     """
     image = _derived.source_header(source)
-    content = repr((image.SOPInstanceUID, model, spacing_mm, [tuple(map(float, one)) for one in clusters]))
+    circles = [tuple(map(float, one)) for one in clusters]
+    content = repr((image.SOPInstanceUID, model, spacing_mm, circles, flag))
     with _derived.exporting():
         algorithm = hd.sr.AlgorithmIdentification(
             _derived.MANUFACTURER, _derived.SOFTWARE_VERSION, [f"model {model}"]
@@ -44,9 +51,13 @@ def clusters_sr(source: bytes, clusters: Sequence[Cluster], *, spacing_mm: float
                 hd.sr.TrackingIdentifier(_derived.uid(content, "image"), "Whole image"),
                 algorithm_id=algorithm,
                 measurements=[hd.sr.Measurement(_CLUSTERS, len(clusters), codes.UCUM.NoUnits)],
+                qualitative_evaluations=[hd.sr.QualitativeEvaluation(_STATUS, _FLAGGED if flag else _OK)],
                 source_images=[hd.sr.SourceImageForMeasurementGroup.from_source_image(image)],
             )
         ]
+        if flag:
+            why = hd.sr.TextContentItem(codes.DCM.Comment, flag, hd.sr.RelationshipTypeValues.CONTAINS)
+            groups[0][0].ContentSequence.append(why)
         for number, cluster in enumerate(clusters, 1):
             x, y = cluster.x + 0.5, cluster.y + 0.5  # DICOM counts from the first pixel's corner
             # The second point is on the circle, and must be on the image too.
@@ -76,7 +87,7 @@ def clusters_sr(source: bytes, clusters: Sequence[Cluster], *, spacing_mm: float
         report = hd.sr.MeasurementReport(
             observer, _MAMMOGRAPHY, groups, title=codes.DCM.ImagingMeasurementReport
         )
-        identity = _derived.identity(content, "clusters", _SERIES_NUMBER)
+        identity = _derived.identity(content, "clusters, flagged" if flag else "clusters", _SERIES_NUMBER)
         document = hd.sr.ComprehensiveSR([image], report, is_complete=True, **identity)
         scheme = hd.coding_schemes.CodingSchemeIdentificationItem(_SCORE.scheme_designator, name="pathdist")
         document.CodingSchemeIdentificationSequence = [scheme]
