@@ -4,21 +4,18 @@ import functools
 import hashlib
 import importlib.util
 import json
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from pathdist.errors import RefusedError, RunFailedError
 from pathdist_storage.encoding.digests import Keyed, digest_of
+from pathdist_storage.models.encoder_families import published
+from pathdist_storage.models.networks import PICKLE, Network, build_network
 
-VERSION = 1
-_FILES = ["config.json", "preprocessor_config.json", "model*.safetensors*"]
-_USUAL_SIDE = 224
+VERSION = 2
+_CONFIGS = ("config.json", "preprocessor_config.json")
+_FILES = [*_CONFIGS, "model*.safetensors*"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,114 +34,86 @@ def find_encoder(name: str, revision: str | None = None) -> Encoder:
     if Path(name).is_dir():
         folder, name, revision = Path(name), str(Path(name).resolve()), None
     else:
+        name = name.removeprefix("hf-hub:")  # as timm and the model cards spell it
         folder = _snapshot(name, revision)
         revision = folder.name
-    if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
-        raise RefusedError(
-            f"encoder {name}: it needs config.json and model.safetensors; pickles are not read"
-        )
+    files = sorted(path for pattern in _FILES for path in folder.glob(pattern))
+    config = _read_config(name, folder)
+    if not any(folder.glob("model*.safetensors")):
+        # Some of the published families come only as a pickle.
+        if not (published(name) and "architecture" in config and (folder / PICKLE).is_file()):
+            raise RefusedError(f"encoder {name}: it needs model.safetensors; pickles are not read")
+        files.append(folder / PICKLE)
     digests = []
-    for path in sorted(path for pattern in _FILES for path in folder.glob(pattern)):
+    for path in files:
         with path.open("rb") as file:
             digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    # Where the name changes the features, the same files under another name are another encoder.
+    known, stated = published(name), config.get("pretrained_cfg", config)
+    if known and known.scaling and [*map(list, known.scaling)] != [stated.get("mean"), stated.get("std")]:
+        digests.append(json.dumps(known.scaling))
     return Encoder(digest_of(" ".join(digests)), name, revision)
-
-
-def _snapshot(name: str, revision: str | None) -> Path:
-    import huggingface_hub as hub
-
-    # A bare name, such as resnet18.a1_in1k, is one of timm's own.
-    repository = name if "/" in name else f"timm/{name}"
-    try:
-        cached = hub.try_to_load_from_cache(repository, "model.safetensors", revision=revision)
-        if isinstance(cached, str) and Path(cached).with_name("config.json").exists():
-            return Path(cached).parent
-        return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=_FILES))
-    except Exception as error:  # the hub's client has errors of its own, and of its HTTP library
-        cause = str(error).partition("\n")[0]
-        raise RefusedError(f"encoder {name}: no such folder, and the hub did not give it ({cause})") from None
-
-
-@dataclass(frozen=True)
-class Network:
-    """A loaded model, on a GPU if there is one. It takes square tiles of ``side`` pixels."""
-
-    layers: Callable[[Any], Sequence[Any]]
-    side: int
-    mean: Sequence[float]
-    deviation: Sequence[float]
-    device: str
-
-    def __call__(self, tiles: NDArray[np.uint8]) -> list[NDArray[np.float32]]:
-        """Map (tiles, side, side, 3) to a few layers' (tiles, rows, columns, channels)."""
-        import torch
-
-        # cuDNN would round to 10 bits, and a result would then depend on which worker computed it.
-        exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
-        with torch.inference_mode(), exact:
-            mean, deviation = torch.tensor([self.mean, self.deviation], device=self.device)
-            pixels = (torch.from_numpy(tiles).to(self.device) / 255 - mean) / deviation
-            return [_as_grid(layer).cpu().numpy() for layer in self.layers(pixels.permute(0, 3, 1, 2))]
 
 
 @functools.lru_cache(maxsize=1)
 def load_network(encoder: Encoder, depths: tuple[float, ...]) -> Network:
     """Load a model that gives its layers at these shares of its depth."""
-    import torch
-
     if find_encoder(encoder.name, encoder.revision).digest != encoder.digest:
         raise RunFailedError(f"encoder {encoder.name}: a worker's copy differs from this machine's")
     folder = _snapshot(encoder.name, encoder.revision) if encoder.revision else Path(encoder.name)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        is_timm = "architecture" in json.loads((folder / "config.json").read_bytes())
-        network = (_from_timm if is_timm else _from_transformers)(folder, depths, device)
-        network(np.zeros((1, network.side, network.side, 3), np.uint8))
+        network = build_network(folder, depths)
     except Exception as error:  # once, and not as the failure of every image
-        cause = str(error).partition("\n")[0]
-        raise RunFailedError(f"encoder {encoder.name}: it cannot be run on an image ({cause})") from error
+        raise RunFailedError(f"encoder {encoder.name}: it cannot be run: {_cause(error)}") from error
+    if (known := published(encoder.name)) and known.scaling:
+        return replace(network, mean=known.scaling[0], deviation=known.scaling[1])
     return network
 
 
-def _from_timm(folder: Path, depths: Sequence[float], device: str) -> Network:
-    import timm
-
-    model: Any = timm.create_model(f"local-dir:{folder}", pretrained=True).eval().to(device)
-    config, taps = model.pretrained_cfg, _taps(len(model.feature_info), depths)
-
-    def layers(pixels: Any) -> Sequence[Any]:
-        return model.forward_intermediates(pixels, indices=taps, stop_early=True, intermediates_only=True)
-
-    return Network(layers, config["input_size"][-1], config["mean"], config["std"], device)
-
-
-def _from_transformers(folder: Path, depths: Sequence[float], device: str) -> Network:
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    whole = transformers.AutoModel.from_pretrained(
-        folder, use_safetensors=True, trust_remote_code=False, dtype="float32"
-    )
-    model = getattr(whole, "vision_model", whole).eval().to(device)
-    processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False).to_dict()
-    size = processor.get("crop_size") or processor["size"]
-
-    def layers(pixels: Any) -> Sequence[Any]:
-        states = model(pixel_values=pixels, output_hidden_states=True).hidden_states
-        return [states[index] for index in _taps(len(states), depths)]
-
-    side = size.get("height") or size.get("shortest_edge") or _USUAL_SIDE
-    return Network(layers, side, processor["image_mean"], processor["image_std"], device)
+def _read_config(name: str, folder: Path) -> dict[str, Any]:
+    """Return config.json, and refuse a model that is defined by code of its own."""
+    configs = {}
+    for file in _CONFIGS:
+        if (folder / file).is_file():
+            try:
+                configs[file] = dict(json.loads((folder / file).read_bytes()))
+            except (ValueError, TypeError) as error:
+                raise RefusedError(f"encoder {name}: its {file} is damaged ({_cause(error)})") from None
+            # Transformers would put the stock model of the same type in its place.
+            if configs[file].get("auto_map"):
+                raise RefusedError(
+                    f"encoder {name}: it brings its own code (auto_map in {file}), which is never run; "
+                    "choose a model that timm or Transformers defines"
+                )
+    if "config.json" not in configs:
+        raise RefusedError(
+            f"encoder {name}: it needs config.json and model.safetensors; pickles are not read"
+        )
+    return configs["config.json"]
 
 
-def _taps(layers: int, depths: Sequence[float]) -> list[int]:
-    return sorted({round(depth * (layers - 1)) for depth in depths})
+def _snapshot(name: str, revision: str | None) -> Path:
+    import huggingface_hub as hub
+
+    known = published(name)
+    # Any other bare name, such as resnet18.a1_in1k, is one of timm's own.
+    repository = known.repository if known else name if "/" in name else f"timm/{name}"
+    try:
+        for weights in ("model.safetensors", PICKLE) if known else ("model.safetensors",):
+            cached = hub.try_to_load_from_cache(repository, weights, revision=revision)
+            if isinstance(cached, str) and Path(cached).with_name("config.json").exists():
+                return Path(cached).parent
+        folder = Path(hub.snapshot_download(repository, revision=revision, allow_patterns=_FILES))
+        if known and not any(folder.glob("model*.safetensors")):
+            hub.snapshot_download(repository, revision=folder.name, allow_patterns=[PICKLE])
+    except Exception as error:  # the hub's client has errors of its own, and of its HTTP library
+        access = "; ask for access on its page, and set HF_TOKEN" if known else ""
+        raise RefusedError(
+            f"encoder {name}: no such folder, and the hub did not give it ({_cause(error)}){access}"
+        ) from None
+    return folder
 
 
-def _as_grid(layer: Any) -> Any:
-    if layer.ndim == 4:
-        return layer.permute(0, 2, 3, 1)
-    # Class and register tokens come before a square of patch tokens.
-    side = math.isqrt(layer.shape[1])
-    return layer[:, -side * side :].unflatten(1, (side, side))
+def _cause(error: Exception) -> str:
+    """Return the whole message on one line: these libraries often give the cause after the first."""
+    return " ".join(str(error).split()) or type(error).__name__
