@@ -1,4 +1,4 @@
-from . import clusters, comparison, detector, examples, froc, marks, tissue, training
+from . import clusters, comparison, detector, examples, froc, marks, provenance, tissue, training
 from .clusters import Clusters as Clusters
 from .clusters import find_clusters as find_clusters
 from .froc import Sweep as Sweep

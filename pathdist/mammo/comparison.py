@@ -37,7 +37,9 @@ def update_against_retrain(
     Returns (3, 6): the rows solved over, support vectors, CPU seconds, error on the test windows, share of
     test calcifications found, and the largest difference from the retrain's decision values.
     """
-    examples, held_out = pooled(train)[0], pooled(test)[0]
+    if not any(case.scored for case in test):
+        return np.full((3, 6), np.nan)
+    examples, held_out = pooled(train)[0], pooled([case for case in test if case.scored])[0]
     order = np.random.default_rng(seed).permutation(len(examples.rows))
     new, rest = np.split(order, [min(_NEW, len(order) // 10 + 1)])
     old = np.concatenate([rest[examples.positive[rest] == side][:_OLD_PER_CLASS] for side in (True, False)])

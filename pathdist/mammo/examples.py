@@ -41,6 +41,8 @@ class Examples:
     positive: NDArray[np.bool_]
     weights: NDArray[np.float32]
     """How much each counts for the boosted trees."""
+    unmatched_marks: int = 0
+    """The marks that gave no example, as no peak of the breast lies at them."""
 
 
 def spot_count(tissue: Tissue, settings: MammoSettings) -> int:
@@ -60,7 +62,8 @@ def extract(
         return _paper_windows(tissue, marks, settings, rng), None
     contrast = Contrast.of(tissue)
     candidates = _measured(tissue, contrast, settings)
-    groups = [(candidates.rows[_strongest_of_each(marks, candidates.xy_mm)], True, _MARKED_WEIGHT)]
+    marked = _strongest_of_each(marks, candidates.xy_mm)
+    groups = [(candidates.rows[marked], True, _MARKED_WEIGHT)]
     if marks.complete:
         normal = candidates.rows[marks.owners(candidates.xy_mm, _CLEAR_OF_MARKS_MM) < 0]
         count = max(_STRONGEST_NEGATIVES[settings.rows], settings.examples.least_negatives // 2)
@@ -75,7 +78,7 @@ def extract(
         ]
     if settings.rows == "windows":
         groups = [(_turned(rows, settings.scan.window_pixels, rng), *rest) for rows, *rest in groups]  # type: ignore[misc]
-    return _examples(groups), candidates
+    return _examples(groups, _unmatched(marks, candidates.xy_mm[marked])), candidates
 
 
 def compact(rows: NDArray) -> FeatureRows:
@@ -101,6 +104,10 @@ def _strongest_of_each(marks: Marks, xy_mm: Floats) -> NDArray[np.intp]:
     counts = np.where(marks.circled, np.clip(2 * marks.radius_mm, *_PEAKS_IN_A_CIRCLE), 1).astype(int)
     chosen = [np.flatnonzero(owners == mark)[:count] for mark, count in enumerate(counts)]
     return np.sort(np.concatenate([owners[:0], *chosen]))
+
+
+def _unmatched(marks: Marks, taken_mm: Floats) -> int:
+    return len(marks.xy_mm) - len(np.unique(marks.owners(taken_mm)))
 
 
 def _simulated(
@@ -140,17 +147,21 @@ def _paper_windows(
     points = marks.xy_mm[~marks.circled]
     xy = _nearest_pixels(tissue, points)
     xy = xy[np.abs(tissue.to_mm(xy) - points).max(axis=1) < MATCH_MM]  # not those beyond the breast's box
+    unmatched = len(points) - len(xy)
     xy = corrected_centres(filtered, xy, round(settings.examples.centre_search_mm / tissue.spacing_mm))
     if marks.circled.any():
         circles = Marks(marks.xy_mm[marks.circled], marks.radius_mm[marks.circled])
         smooth = smoothed(filtered)
         found = peaks(smooth, tissue.breast & (smooth > 0), radius=2)
         found = found[np.argsort(-smooth[found[:, 1], found[:, 0]], kind="stable")]
-        xy = np.vstack([xy, found[_strongest_of_each(circles, tissue.to_mm(found))]])
+        found = found[_strongest_of_each(circles, tissue.to_mm(found))]
+        unmatched += _unmatched(circles, tissue.to_mm(found))
+        xy = np.vstack([xy, found])
     xy = np.unique(xy, axis=0)
     wanted = max(round(settings.examples.negatives_per_positive * len(xy)), settings.examples.least_negatives)
     background = background_positions(tissue, marks, xy, width, wanted * marks.complete, rng)
-    return _examples([(compact(windows_at(filtered, at, width)), at is xy, 1.0) for at in (xy, background)])
+    groups = [(compact(windows_at(filtered, at, width)), at is xy, 1.0) for at in (xy, background)]
+    return _examples(groups, unmatched)
 
 
 def background_positions(
@@ -184,7 +195,8 @@ def _turned(rows: FeatureRows, width: int, rng: np.random.Generator) -> FeatureR
     return np.take_along_axis(rows, orders[rng.integers(len(orders), size=len(rows))], axis=1)
 
 
-def _examples(groups: list[tuple[FeatureRows, bool, float]]) -> Examples:
+def _examples(groups: list[tuple[FeatureRows, bool, float]], unmatched_marks: int) -> Examples:
     rows, positive, weights = zip(*groups, strict=True)
     sizes = [len(group) for group in rows]
-    return Examples(np.vstack(rows), np.repeat(positive, sizes), np.repeat(weights, sizes).astype(np.float32))
+    row_weights = np.repeat(weights, sizes).astype(np.float32)
+    return Examples(np.vstack(rows), np.repeat(positive, sizes), row_weights, unmatched_marks)

@@ -37,6 +37,8 @@ class TrainingCase:
     examples: Examples
     candidates: Candidates | None
     """None for a dense scan, until the image has been scanned."""
+    scored: bool = True
+    """False if a model had a hand in the marks: they train, but would flatter any score."""
 
 
 def case_folds(cases: Sequence[TrainingCase], folds: int, rng: np.random.Generator) -> list[Split]:
@@ -46,6 +48,12 @@ def case_folds(cases: Sequence[TrainingCase], folds: int, rng: np.random.Generat
         first.setdefault(case.patient, case.key)
     strata = [[(true_clusters(c.marks) >= 0).any(), len(c.marks.xy_mm), c.marks.complete] for c in cases]
     return patient_folds([first[case.patient] for case in cases], folds, rng=rng, strata=np.array(strata))
+
+
+def scoring_cases(cases: Sequence[TrainingCase]) -> NDArray[np.bool_]:
+    """Tell which cases choose a kernel or a threshold: a reader's, or all if none is complete."""
+    scored = np.array([case.scored for case in cases])
+    return scored if any(case.scored and case.marks.complete for case in cases) else np.ones_like(scored)
 
 
 def pooled(cases: Sequence[TrainingCase]) -> tuple[Examples, NDArray[np.int64]]:
@@ -120,10 +128,12 @@ def kernel_choices(settings: MammoSettings) -> list[dict[str, str]]:
 
 def window_error(cases: Sequence[TrainingCase], settings: MammoSettings, seed: int) -> float:
     """Return the share of windows that are misclassified in a cross-validation by patient."""
-    wrong = []
+    wrong, scoring = [], scoring_cases(cases)
     for train, test in case_folds(cases, settings.training.folds, np.random.default_rng(seed)):
+        if not scoring[test].any():
+            continue
         machine = fit_machine([cases[index] for index in train], settings, seed)
-        held_out, _ = pooled([cases[index] for index in test])
+        held_out, _ = pooled([cases[index] for index in test if scoring[index]])
         wrong.append((machine.expansion_(held_out.rows) > 0) != held_out.positive)
     return float(np.concatenate(wrong).mean())
 

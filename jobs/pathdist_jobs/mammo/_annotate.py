@@ -1,10 +1,14 @@
 """`mammo annotate`."""
 
 from collections.abc import Sequence
+from itertools import compress
 
+from pathdist import mammo
 from pathdist.errors import RefusedError
+from pathdist.mammo.marks import MATCH_MM, mm_to_pixels
 from pathdist.mammo.settings import EXTRACT_VERSION, MammoSettings
 from pathdist_jobs import workflow
+from pathdist_jobs.mammo.cohort import Marked
 from pathdist_jobs.mammo.inputs import LAYOUT, resolve_images
 from pathdist_jobs.mammo.outputs import answer_for, outputs_for
 from pathdist_jobs.mammo.report import found_section, painter
@@ -65,7 +69,7 @@ def annotate(
     found, threshold = load_any(detected), opened.about["threshold"]
     answers = [answer_for(*each, threshold) for each in zip(inputs.cases, detected, found, strict=True)]
     outputs = outputs_for(inputs.cases, found, threshold)
-    outputs.sections = [found_section(inputs.cases, found, opened.about)]
+    outputs.sections = [found_section(inputs.cases, found, opened)]
     if out is not None:
         outputs.pictures = painter(executor, images, views, found, {})
     if exporting:
@@ -100,3 +104,25 @@ def apply_model(
     else:
         read = [[result] for result in executor.map(measure_image, images, settings=settings.for_extracts())]
     return [first for first, *_ in read], executor.map(detect, read, model=shared)
+
+
+def recognise_own_marks(
+    executor: Executor, record: RunRecord, marked: Marked, models: Sequence[Model]
+) -> Marked:
+    """Find the images whose marks one of the models made, in a marks file that does not say."""
+    points = {row: marked.file.points_of(marked.inputs.cases[row]) for row in marked.given}
+    rows = [row for row in points if len(points[row])]
+    if marked.file.says_who_marked or marked.unscored or not rows:
+        return marked
+    copied: set[int] = set()
+    for model in models:
+        _, detected = apply_model(executor, model, [marked.images[row] for row in rows])
+        agreements = {
+            row: mammo.provenance.agreement(
+                points[row], mm_to_pixels(found.xy_mm, found.pixel_mm), MATCH_MM / found.pixel_mm.min()
+            )
+            for row, found in zip(rows, load_any(detected, "xy_mm", "pixel_mm"), strict=True)
+            if found
+        }
+        copied.update(compress(agreements, mammo.provenance.copied_images(list(agreements.values()))))
+    return marked.with_models_marks(record, copied)

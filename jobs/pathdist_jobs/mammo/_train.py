@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from pathdist import mammo
 from pathdist.errors import RefusedError
 from pathdist.mammo.settings import EXTRACT_VERSION, PRESETS, MammoSettings
 from pathdist_jobs import workflow
-from pathdist_jobs.mammo._annotate import open_detector
+from pathdist_jobs.mammo._annotate import open_detector, recognise_own_marks
 from pathdist_jobs.mammo.cohort import Cohort, Marked, read_marked, sweep_all
 from pathdist_jobs.mammo.report import kernel_section, operating_point_text
 from pathdist_jobs.mammo.stages.training import Fit, SvmFit, fit_svm
@@ -20,13 +21,14 @@ from pathdist_jobs.workflow import Answer, Dataset, Executor, Outputs, RunRecord
 from pathdist_jobs.workflow.patients import linked_groups
 from pathdist_storage.encoding import codec
 from pathdist_storage.encoding.digests import digest_of
-from pathdist_storage.encoding.schema import variable
+from pathdist_storage.encoding.schema import Array, variable
 from pathdist_storage.models.model import Model
 from pathdist_storage.results.datasets import declared_dataset
 from pathdist_storage.store.handles import Result, load_all, load_any
 
 VARIABLES = {
     "marks": variable("image", "int32", "marks that the image gave to training"),
+    "unmatched_marks": variable("image", "int32", "its other marks, at which no peak of the breast lies"),
     "threshold": variable("", "float64", "the score of the operating point"),
 }
 
@@ -67,7 +69,8 @@ def train(
     Returns
     -------
     xarray.Dataset
-        The ``threshold`` of the operating point, and the ``marks`` (image,) that each image gave.
+        The ``threshold`` of the operating point, the ``marks`` (image,) that each image gave, and its
+        ``unmatched_marks``.
 
     Examples
     --------
@@ -125,7 +128,8 @@ def update(
     Returns
     -------
     xarray.Dataset
-        The ``threshold`` of the operating point, and the ``marks`` (image,) that each image gave.
+        The ``threshold`` of the operating point, the ``marks`` (image,) that each image gave, and its
+        ``unmatched_marks``.
 
     Examples
     --------
@@ -149,7 +153,7 @@ def update(
     if fixed[0] != fixed[1]:
         raise RefusedError("an update keeps the method, scan.*, examples.* and the SVM's kernel; train again")
     destination = workflow.Destination(executor, record, save, overwrite)
-    marked = read_marked(executor, record, manifest, marks)
+    marked = recognise_own_marks(executor, record, read_marked(executor, record, manifest, marks), [old])
     seed = old.about["seed"] if seed is None else seed
     return _fit_and_save(executor, record, destination, marked, chosen, seed, old)
 
@@ -189,18 +193,19 @@ def _fit_and_save(
     (scored,) = cohort.score_held_out(executor, [tests])
     (swept,) = sweep_all(executor, [scored], truths, (settings.link_mm,))
     sweeps = [each.image[0][0] for each in load_all(swept, "image")]
-    detector = mammo.training.with_operating_point(replace(final.detector, settings=settings), sweeps)
+    choosing = list(compress(sweeps, mammo.training.scoring_cases(cohort.cases)))
+    detector = mammo.training.with_operating_point(replace(final.detector, settings=settings), choosing)
+    sweeps = [sweep for sweep, case in zip(sweeps, cohort.cases, strict=True) if case.scored]
 
     scans = load_all(scored, "candidates")
     cases = [
         replace(case, candidates=case.candidates or scan.candidates)
         for case, scan in zip(cohort.cases, scans, strict=True)
     ]
-    sensitivity, rate = mammo.froc.outcome_at(sweeps, detector.threshold)[0].tolist()
+    sensitivity, _ = mammo.froc.outcome_at(sweeps, detector.threshold)[0].tolist()
     about = {
         "threshold": detector.threshold,
         "held_out_sensitivity": None if math.isnan(sensitivity) else sensitivity,
-        "held_out_false_positives_per_image": rate,
         "images": len(cases),
         "clusters": sum(len(sweep.hits) for sweep in sweeps),
         "seed": seed,
@@ -212,16 +217,32 @@ def _fit_and_save(
     destination.save({"detector": detector, "history": kept}, settings, trained_on, about, old)
     if withdrawn:
         record.note(f"Left out the windows of {len(withdrawn)} images of withdrawn patients.")
-    record.note(operating_point_text(about))
+    record.note(operating_point_text(about, settings.training.false_positives_per_image))
+    if len(choosing) > len(sweeps):
+        record.note("No complete image has a reader's own marks, so a model's marks set the operating point.")
 
-    counts = [len(marked.marks[row].xy_mm) if result.ok else 0 for row, result in enumerate(extracted)]
+    counts = _count_marks(record, marked, extracted)
     outputs = Outputs(
-        declared_dataset(VARIABLES, {"marks": counts, "threshold": detector.threshold}),
+        declared_dataset(VARIABLES, {**counts, "threshold": detector.threshold}),
         sections=[kernel_section(settings, errors)] if errors else [],
     )
     warnings = [each.warning if each else "" for each in load_any(extracted, "warning")]
     answers = [Answer(*each) for each in zip(marked.inputs.cases, extracted, warnings, strict=True)]
     return workflow.publish(executor, record, marked.inputs, answers, outputs, settings, seed)
+
+
+def _count_marks(record: RunRecord, marked: Marked, extracted: Sequence[Result]) -> dict[str, Array]:
+    """Return how many of each image's marks trained and how many did not, and say if any did not."""
+    given, unmatched = np.zeros((2, len(extracted)), np.int32)
+    for row, each in enumerate(load_any(extracted, "examples")):
+        if each:
+            given[row], unmatched[row] = len(marked.given[row].xy_mm), each.examples.unmatched_marks
+    if unmatched.any():
+        record.note(
+            f"{unmatched.sum():,} of {given.sum():,} marks, in {np.count_nonzero(unmatched):,} images, "
+            "match no peak of the breast and did not train. The results count each image's unmatched_marks."
+        )
+    return {"marks": given - unmatched, "unmatched_marks": unmatched}
 
 
 def _fit_svm(

@@ -1,6 +1,7 @@
 """The marked images of a manifest, and fitting detectors on parts of them."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +22,9 @@ from pathdist_jobs.workflow.patients import patient_groups
 from pathdist_storage.encoding.digests import fingerprint
 from pathdist_storage.encoding.schema import Array
 from pathdist_storage.store.handles import Result, load_all, load_any
-from pathdist_storage.tables.marks import read_marks
+from pathdist_storage.tables.marks import MarksFile, read_marks
+
+NO_TRUTH = Marks(np.empty((0, 2)), np.empty(0), complete=False)
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,35 @@ class Marked:
     inputs: Inputs
     images: list[Input]
     headers: list[Result]
-    marks: dict[int, Marks]
+    file: MarksFile
+    given: dict[int, Marks]
+    """Every mark of the file. All of them train."""
     size_mm: dict[int, Floats]
     spacings_mm: list[float]
+    unscored: frozenset[int] = frozenset()
+
+    @functools.cached_property
+    def marks(self) -> dict[int, Marks]:
+        """The truth to score by. An unscored image has no cluster to find, and counts no false one."""
+        return {row: NO_TRUTH if row in self.unscored else marks for row, marks in self.given.items()}
+
+    def with_models_marks(self, record: RunRecord, rows: Collection[int]) -> "Marked":
+        """Keep from every score the rows that have a model's marks, and say so.
+
+        Whole images are left out: what a reader adds to such marks is only what the model missed. So are
+        the images with no mark, which are those in which the model found nothing.
+        """
+        digests = {self.images[row].source.digest for row in rows}
+        if not digests:
+            return self
+        made = {row for row in self.given if self.images[row].source.digest in digests}
+        bare = {row for row, marks in self.given.items() if not len(marks.xy_mm)} - made
+        also = f", and the {len(bare):,} with no mark," if bare else ""
+        record.note(
+            f"{len(made):,} of {len(self.given):,} images have marks that are as a model made them. "
+            f"Those{also} may train a model but never score one."
+        )
+        return replace(self, unscored=self.unscored | made | bare)
 
     def usable(self, results: Sequence[Result]) -> list[int]:
         """Return the rows with a result, each image once, in the order of their content."""
@@ -43,7 +72,7 @@ class Marked:
         first: dict[str, int] = {}
         for row in sorted(rows, key=lambda row: self.images[row].source.digest):
             other = first.setdefault(self.images[row].source.digest, row)
-            if other != row and len({fingerprint([self.images[r], self.marks[r]]) for r in (row, other)}) > 1:
+            if other != row and len({fingerprint([self.images[r], self.given[r]]) for r in (row, other)}) > 1:
                 names = " and ".join(repr(self.inputs.cases[r].image) for r in (other, row))
                 raise RefusedError(f"{names} are one image with different marks or values; keep one of them")
         return list(first.values())
@@ -56,7 +85,7 @@ class Marked:
 
     def extract_all(self, executor: Executor, settings: MammoSettings, seed: int) -> list[Result]:
         """Return every case's examples, or why it has none."""
-        items = [training.MarkedImage(self.images[row], marks) for row, marks in self.marks.items()]
+        items = [training.MarkedImage(self.images[row], marks) for row, marks in self.given.items()]
         results = executor.map(training.extract_examples, items, settings=settings.for_extracts(), seed=seed)
         extracted = dict(zip(self.marks, results, strict=True))
         return [extracted.get(row, header) for row, header in enumerate(self.headers)]
@@ -67,7 +96,12 @@ class Marked:
         records = load_all([extracted[row] for row in rows], "examples", "candidates")
         return [
             mammo.training.TrainingCase(
-                self.images[row].source.digest, group, self.marks[row], self.size_mm[row], **vars(record)
+                self.images[row].source.digest,
+                group,
+                self.given[row],
+                self.size_mm[row],
+                **vars(record),
+                scored=row not in self.unscored,
             )
             for row, group, record in zip(rows, self.groups(rows).tolist(), records, strict=True)
         ]
@@ -85,9 +119,10 @@ def read_marked(executor: Executor, record: RunRecord, manifest: StrPath, marks:
     marks_file.table.check()
     size_mm = {row: header.size * header.pixel_mm for row, header in read.items()}
     spacings_mm = [header.pixel_mm.max().item() for header in read.values()]
-    marked = Marked(inputs, images, headers, placed, size_mm, spacings_mm)
+    marked = Marked(inputs, images, headers, marks_file, placed, size_mm, spacings_mm)
     marked.usable(headers)
-    return marked
+    made_by_model = [row for row in placed if inputs.cases[row].key in marks_file.made_by_model]
+    return marked.with_models_marks(record, made_by_model)
 
 
 @dataclass(frozen=True)

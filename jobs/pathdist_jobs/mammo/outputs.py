@@ -14,6 +14,7 @@ from pathdist_storage.encoding.schema import Array, variable
 from pathdist_storage.results.datasets import declared_dataset
 from pathdist_storage.store.handles import Result
 from pathdist_storage.tables.manifest import Case
+from pathdist_storage.tables.marks import MADE_AT
 
 SPOTS_LISTED = 100
 LISTED_BELOW_THRESHOLD = 1.5
@@ -131,7 +132,8 @@ def outputs_for(cases: Sequence[Case], detections: Sequence[Detections | None], 
             "results.csv": Sheet(("image", "patient", *CLUSTER_FIELDS), cluster_rows()),
             "calcifications.csv": Sheet(("image", "x", "y", "score"), spot_rows(spot)),
             "marks.csv": Sheet(
-                ("image", "x", "y", "radius"), ((*row[:3], None) for row in spot_rows(spot[spot[:, 4] > 0]))
+                ("image", "x", "y", "radius", *MADE_AT),
+                ((image, x, y, None, x, y) for image, x, y, _ in spot_rows(spot[spot[:, 4] > 0])),
             ),
             "patients.csv": Sheet(("patient", "images", "clusters", "score"), patient_rows),
         },

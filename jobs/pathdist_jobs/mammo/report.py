@@ -13,6 +13,7 @@ from pathdist_jobs.mammo.stages.detection import Detections
 from pathdist_jobs.mammo.stages.reading import CLOSE_UP_PIXELS, Input
 from pathdist_jobs.report.content import Picture, Section, Shape, circle
 from pathdist_jobs.workflow import Executor
+from pathdist_storage.models.model import Model
 from pathdist_storage.store.handles import Result
 from pathdist_storage.tables.manifest import Case
 
@@ -99,18 +100,21 @@ def cluster_text(cluster: Floats) -> str:
     return f"{cluster[3]:.0f} calcifications, score {cluster[4]:.2f}"
 
 
-def operating_point_text(about: Mapping[str, Any]) -> str:
+def operating_point_text(about: Mapping[str, Any], target: float) -> str:
+    """The threshold is chosen to give the target on the training patients, so they cannot measure it."""
     found = about["held_out_sensitivity"]
-    sensitivity = "" if found is None else f" and found {found:.0%} of {about['clusters']} clusters"
+    measured = (
+        "No cluster that a reader marked was there to measure its sensitivity."
+        if found is None
+        else f"On patients held out of the fit, it found {found:.0%} of {about['clusters']} clusters."
+    )
     return (
-        f"On training patients held out of the fit, the operating point gave "
-        f"{about['held_out_false_positives_per_image']:.2f} false clusters an image{sensitivity}."
+        f"The operating point is set for a target of {target:g} false clusters an image; "
+        f"evaluate --model measures the rate on new patients. {measured}"
     )
 
 
-def found_section(
-    cases: Sequence[Case], detections: Sequence[Detections | None], about: Mapping[str, Any]
-) -> Section:
+def found_section(cases: Sequence[Case], detections: Sequence[Detections | None], model: Model) -> Section:
     positive = [
         case for case, detected in zip(cases, detections, strict=True) if detected and len(detected.clusters)
     ]
@@ -119,7 +123,7 @@ def found_section(
         len(positive),
         len({c.patient for c in positive} - {""}),
     )
-    text = f"{operating_point_text(about)} Other equipment or pixel sizes can give other rates."
+    text = operating_point_text(model.about, model.settings["training"]["false_positives_per_image"])
     return Section("Clusters found", text, ["clusters", "images", "patients"], [[f"{n:,}" for n in counts]])
 
 

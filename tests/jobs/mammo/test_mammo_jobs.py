@@ -190,6 +190,86 @@ def test_a_mask_limits_the_search_and_detections_train_as_marks(folder, options)
     assert updated["marks"].sum() == results["cluster_calcifications"].sum() > 0
 
 
+def notes(dataset):
+    return " ".join(dataset.attrs["summary"]["notes"])
+
+
+def models_marks(folder, options, kind="marks.csv"):
+    """Return the rows that the model writes of the new cohort; "bare" is marks.csv with positions alone."""
+    mammo.annotate(folder / "new.csv", folder / "model", folder / "out", **options)
+    if kind == "bare":
+        return [
+            {name: row[name] for name in ("image", "x", "y")} for row in rows_of(folder / "out/marks.csv")
+        ]
+    return rows_of(folder / "out" / kind)
+
+
+@pytest.mark.parametrize("kind", ["marks.csv", "bare", "results.csv"])
+def test_a_models_own_marks_train_an_update_but_do_not_score_it(folder, options, kind):
+    write_rows(folder / "new-marks.csv", models_marks(folder, options, kind))
+    result = mammo.update(model=folder / "model", save=folder / "updated", **given(folder, "new"), **options)
+    old, new = Model(folder / "model").about, Model(folder / "updated").about
+    assert (new["images"], new["clusters"]) == (old["images"] + 6, old["clusters"])
+    assert result["marks"].sum() > 0 and "as a model made them" in notes(result)
+
+    mammo.update(model=folder / "updated", save=folder / "later", **given(folder, "old"), **options)
+    assert Model(folder / "later").about["clusters"] == old["clusters"]
+
+
+@pytest.mark.parametrize("moved", [False, True], ids=["read afresh", "every mark moved"])
+def test_a_readers_marks_score_an_update(folder, options, moved):
+    if moved:
+        rows = [row | {"x": float(row["x"]) + 1} for row in models_marks(folder, options)]
+        write_rows(folder / "new-marks.csv", rows)
+    mammo.update(model=folder / "model", save=folder / "updated", **given(folder, "new"), **options)
+    assert all(case.scored for case in history(folder / "updated")["cases"])
+    assert Model(folder / "updated").about["clusters"] > Model(folder / "model").about["clusters"]
+
+
+def test_a_models_marks_score_neither_training_nor_cross_validation(folder, options):
+    own = models_marks(folder, options)
+    write_rows(folder / "new-marks.csv", own)
+    read = [dict.fromkeys(own[0], "") | row for row in rows_of(folder / "old-marks.csv")]
+    write_rows(folder / "all-marks.csv", own + read)
+    clusters = Model(folder / "model").about["clusters"]
+    mammo.train(model=folder / "mixed", **given(folder, "all"), settings=QUICK, **options)
+    assert Model(folder / "mixed").about["clusters"] == clusters
+    scores = mammo.evaluate(**given(folder, "all"), settings=QUICK, **options)
+    assert f" {clusters} true clusters" in notes(scores)
+
+    alone = mammo.train(model=folder / "alone", **given(folder, "new"), settings=QUICK, **options)
+    assert Model(folder / "alone").about["held_out_sensitivity"] is None
+    assert "a model's marks set the operating point" in notes(alone)
+    with pytest.raises(RefusedError, match="no false positive can be counted"):
+        mammo.evaluate(model=folder / "model", **given(folder, "new"), **options)
+
+
+def test_the_false_positive_rate_is_called_a_target(folder, options):
+    settings = QUICK | {"training.false_positives_per_image": 0.3}
+    trained = mammo.train(model=folder / "other", **given(folder, "old"), settings=settings, **options)
+    mammo.annotate(folder / "new.csv", folder / "other", folder / "out", **options)
+    for text in (notes(trained), (folder / "out/report.html").read_text()):
+        assert "a target of 0.3 false clusters" in text
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_marks_that_match_no_peak_are_counted_and_said(folder, options, preset):
+    rows = [row | {"mask": "upper.png"} for row in rows_of(folder / "old.csv")]
+    cv2.imwrite(str(folder / "upper.png"), (np.indices((500, 350))[0] < 400).astype(np.uint8))
+    write_rows(folder / "old.csv", rows)
+    marks = rows_of(folder / "old-marks.csv")
+    astray = [{"image": rows[1]["image"], "x": x, "y": 490, "radius": r} for x, r in ((50, ""), (150, 20))]
+    write_rows(folder / "old-marks.csv", marks + astray)
+    settings = PAPER | {"training.choose_kernel": False}
+    arguments = {"method": "svm", "preset": preset, "settings": settings, **given(folder, "old")}
+    result = mammo.train(model=folder / "other", **arguments, **options)
+    normal = result.sel(image=rows[1]["image"])
+    assert (normal["marks"], normal["unmatched_marks"]) == (0, 2)
+    unmatched = result["unmatched_marks"].sum().item()
+    assert result["marks"].sum() == len(marks) + 2 - unmatched > unmatched
+    assert f"{unmatched} of {len(marks) + 2} marks" in notes(result)
+
+
 def test_a_near_miss_is_shown_and_a_crowd_of_clusters_is_flagged():
     xy_mm = (np.arange(20)[:, None, None] * [10, 0] + [[0, 0], [1, 0], [0, 1]]).reshape(-1, 2)
     spots = Spots.ranked(xy_mm, -np.arange(20).repeat(3))

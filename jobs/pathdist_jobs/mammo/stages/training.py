@@ -26,7 +26,7 @@ class Extracted(Measured):
     examples: "mammo.examples.Examples" = stored("", "object", "the labelled rows that training takes")
 
 
-@stage("mammo-examples", READING, batch=16, limit_s=300)
+@stage("mammo-examples", (2, *READING), batch=16, limit_s=300)
 def extract_examples(item: MarkedImage, *, settings: MammoSettings, seed: int) -> Extracted:
     tissue, view = item.image.tissue(settings.spacing_mm)
     rng = random_stream(seed, item.image.source.digest)
