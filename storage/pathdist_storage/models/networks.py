@@ -67,7 +67,7 @@ def _from_timm(folder: Path, config: dict[str, Any], depths: Sequence[float], de
     import timm
     import torch
 
-    weights = {}
+    weights: dict[str, Any] = {}
     for path in sorted(folder.glob("model*.safetensors")):
         weights |= safetensors.torch.load_file(path)
     # With weights_only, a pickle can build tensors and nothing else.
