@@ -19,6 +19,7 @@ Image = NDArray[Any]
 SAME_SPACING = 1.1
 SMALLEST_MM = 8.0
 LARGEST_BREAST_CM2 = 720.0  # the whole of a 24 x 30 cm detector
+NEGATIVE = "the background is brighter than the breast; is the image a negative?"
 
 _MASK_PIXEL_MM = 0.8
 _OPENING_MM = 4.0
@@ -118,12 +119,24 @@ def find_tissue(mammogram: Mammogram, spacing_mm: float) -> Tissue:
     box = np.s_[y : top + down + _MARGIN_PIXELS, x : left + across + _MARGIN_PIXELS]
     pixel_mm = size_mm / pixels.shape[::-1]
     tissue = Tissue(np.ascontiguousarray(pixels[box]), breast[box].copy(), pixel_mm, pixel_mm * (x, y))
-    if found.all() and not find_breast(-small).all():
-        return replace(tissue, warning="the background is brighter than the breast; is the image a negative?")
+    if _shows_bright_air(small, found):
+        return replace(tissue, warning=NEGATIVE)
     if tissue.area_cm2 > LARGEST_BREAST_CM2:
         warning = f"the breast measures {tissue.area_cm2:.0f} cm2; is the pixel size right?"
         return replace(tissue, warning=warning)
     return tissue
+
+
+def as_positive(mammogram: Mammogram) -> Mammogram:
+    """Return the mammogram with its grey levels reversed if it is a negative, and otherwise as it is."""
+    pixels = np.asarray(mammogram.pixels, np.float32)
+    small = resize(pixels, mammogram.size_mm / _MASK_PIXEL_MM)
+    is_negative = _shows_bright_air(small, find_breast(small))
+    return replace(mammogram, pixels=pixels.max() - pixels) if is_negative else mammogram
+
+
+def _shows_bright_air(small: Image, breast: NDArray[np.bool_]) -> bool:
+    return bool(breast.all() and not find_breast(-small).all())
 
 
 def find_breast(small: Image) -> NDArray[np.bool_]:

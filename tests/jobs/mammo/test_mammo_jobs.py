@@ -120,6 +120,7 @@ def test_an_export_is_read_whatever_its_encoding(folder, options):
     }
     assert results["clusters"].sel(image=["b/raw", "b/blank.dcm", "b/scan.png"]).isnull().all()
     first = results.sel(image="a/IM1")
+    assert results["score"].sel(image="b/negative.dcm") == pytest.approx(first["score"].item(), abs=0.1)
     assert (first["patient"].item(), first["spacing_source"].item()) == ("007", "ImagerPixelSpacing")
     found = [
         [list(row.values())[1:] for row in rows_of(folder / "out/marks.csv") if row["image"] == name]

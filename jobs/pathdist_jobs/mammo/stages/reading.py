@@ -9,15 +9,18 @@ import numpy as np
 
 from pathdist.mammo.marks import Floats, mm_to_pixels
 from pathdist.mammo.settings import EXTRACT_VERSION
-from pathdist.mammo.tissue import Image, Mammogram, Tissue, find_tissue, resize
+from pathdist.mammo.tissue import NEGATIVE, Image, Mammogram, Tissue, as_positive, find_tissue, resize
 from pathdist_jobs.runtime.stage import stage
 from pathdist_storage.encoding.schema import Array, Record, stored
 from pathdist_storage.readers import mammograms, pictures
 from pathdist_storage.sources.source import Source
 
-READING = (1, mammograms.VERSION, pictures.VERSION, EXTRACT_VERSION)
+READING = (2, mammograms.VERSION, pictures.VERSION, EXTRACT_VERSION)
 THUMBNAIL_PIXELS = 480
 CLOSE_UP_PIXELS = 320
+REVERSED = (
+    "a negative, with the background brighter than the breast; it was read with its grey levels reversed"
+)
 
 
 class Header(Record):
@@ -51,9 +54,13 @@ class Input:
         """Return the breast on a detector's grid, and a view of the image."""
         mammogram, info = self.decode()
         tissue = find_tissue(mammogram, spacing_mm)
+        if tissue.warning == NEGATIVE:
+            mammogram = as_positive(mammogram)
+            tissue = replace(find_tissue(mammogram, spacing_mm), warning=REVERSED)
         small = resize(mammogram.pixels, mammogram.size_mm * THUMBNAIL_PIXELS / mammogram.size_mm.max())
         darkest, brightest = np.percentile(tissue.pixels[::4, ::4], [0, 99.9])
-        warning, thumbnail = info.warning or tissue.warning, windowed_jpeg(small, darkest, brightest)
+        warning = "; ".join(filter(None, (info.warning, tissue.warning)))
+        thumbnail = windowed_jpeg(small, darkest, brightest)
         return tissue, View(**vars(_header(info)), warning=warning, thumbnail=thumbnail)
 
 
@@ -80,7 +87,7 @@ class CloseUps(Record):
 @stage("mammo-close-ups", READING, batch=32, limit_s=300)
 def draw_close_ups(item: Squares) -> CloseUps:
     """Beyond the image, a square is black."""
-    mammogram, _ = replace(item.image, mask=None).decode()
+    mammogram = as_positive(replace(item.image, mask=None).decode()[0])
     drawn = []
     for left, top, side in item.squares_mm:
         step = side / CLOSE_UP_PIXELS
