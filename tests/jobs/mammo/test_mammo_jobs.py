@@ -5,7 +5,7 @@ import cv2
 import numpy as np
 import pytest
 import xarray as xr
-from pydicom import uid
+from pydicom import dcmread, uid
 
 from pathdist.errors import RefusedError, RunFailedError
 from pathdist.mammo import Marks, Spots, sensitivity_at, sweep_clusters
@@ -74,7 +74,7 @@ def given(folder, name):
 def test_annotate_finds_the_clusters_and_then_computes_nothing(folder, options):
     first = mammo.annotate(folder / "new.csv", folder / "model", folder / "out", **options)
     clusters, marks = rows_of(folder / "out/results.csv"), rows_of(folder / "new-marks.csv")
-    assert list(clusters[0]) == ["image", "patient", "x", "y", "radius", "calcifications", "score"]
+    assert list(clusters[0])[:7] == ["image", "patient", "x", "y", "radius", "calcifications", "score"]
     covered = [
         any(
             c["image"] == m["image"]
@@ -98,6 +98,7 @@ def test_an_export_is_read_whatever_its_encoding(folder, options):
         "a/IM1": dicom(pixels, **tags),
         "a/IM2": dicom(4095 - pixels, uid.JPEGLosslessSV1, **tags, PhotometricInterpretation="MONOCHROME1"),
         "a/1.2.3": dicom(pixels, uid.JPEG2000Lossless, **tags),
+        "a/combo": dicom(pixels, **tags, ImageType=["DERIVED", "PRIMARY", "TOMO_2D", "LEFT"]),
         "b/raw": dicom(pixels, **tags, PresentationIntentType="FOR PROCESSING"),
         "b/blank.dcm": dicom(pixels * 0, **tags),
         "b/coarse.dcm": dicom(pixels, **tags, PixelSpacing=[0.3, 0.3]),
@@ -110,7 +111,7 @@ def test_an_export_is_read_whatever_its_encoding(folder, options):
         (folder / "export" / name).write_bytes(data)
     results = mammo.annotate(folder / "export", folder / "model", folder / "out", **options)
     statuses = dict(zip(results["image"].values.tolist(), results["status"].values.tolist(), strict=True))
-    assert statuses == dict.fromkeys(["a/IM1", "a/IM2", "a/1.2.3"], "ok") | {
+    assert statuses == dict.fromkeys(["a/IM1", "a/IM2", "a/1.2.3", "a/combo"], "ok") | {
         "b/raw": "skipped",
         "b/blank.dcm": "skipped",
         "b/coarse.dcm": "failed",
@@ -119,16 +120,32 @@ def test_an_export_is_read_whatever_its_encoding(folder, options):
     }
     assert results["clusters"].sel(image=["b/raw", "b/blank.dcm", "b/scan.png"]).isnull().all()
     first = results.sel(image="a/IM1")
+    assert results["score"].sel(image="b/negative.dcm") == pytest.approx(first["score"].item(), abs=0.1)
     assert (first["patient"].item(), first["spacing_source"].item()) == ("007", "ImagerPixelSpacing")
     found = [
         [list(row.values())[1:] for row in rows_of(folder / "out/marks.csv") if row["image"] == name]
-        for name in ("a/IM1", "a/IM2", "a/1.2.3")
+        for name in ("a/IM1", "a/IM2", "a/1.2.3", "a/combo")
     ]
-    assert len(found[0]) > 5 and found[0] == found[1] == found[2]
+    assert len(found[0]) > 5 and found[0] == found[1] == found[2] == found[3]
     x, y = np.rint(np.array(found[0])[:, :2].astype(float)).astype(int).T
     assert np.median((pixels - cv2.blur(pixels.astype(float), (21, 11)))[y, x]) > 60
     checked = mammo.check(folder / "export", model=folder / "model", store=options["store"])
     assert (checked["status"] == "failed").values.tolist() == (results["status"] == "failed").values.tolist()
+
+
+def test_a_structured_report_gives_the_status_and_why(folder, options):
+    pixels = simulate_mammogram(1, size_mm=(35, 50), rng=5)[0].pixels.astype(np.uint16)
+    tags = MG | {"PixelSpacing": [0.1, 0.1], "StudyInstanceUID": "1.2", "SeriesInstanceUID": "1.3"}
+    (folder / "export").mkdir()
+    (folder / "export/ok.dcm").write_bytes(dicom(pixels, **tags))
+    (folder / "export/flagged.dcm").write_bytes(dicom(pixels, **tags, LossyImageCompression="01"))
+    mammo.annotate(folder / "export", folder / "model", folder / "out", export="dicom-sr", **options)
+    flagged, ok = map(dcmread, sorted((folder / "out/exports").glob("*.sr.dcm")))
+    for report, status in ((ok, "ok"), (flagged, "flagged")):
+        values = [str(element.value) for element in report.iterall() if element.VR != "SQ"]
+        assert {"ok", "flagged"} & set(values) == {status}
+        assert any("compressed with loss" in value for value in values) == (status == "flagged")
+    assert "flagged" in flagged.SeriesDescription and flagged.SOPInstanceUID != ok.SOPInstanceUID
 
 
 @pytest.mark.parametrize(
@@ -172,6 +189,86 @@ def test_a_mask_limits_the_search_and_detections_train_as_marks(folder, options)
         folder / "new.csv", folder / "model", folder / "other", marks=folder / "out/marks.csv", **options
     )
     assert updated["marks"].sum() == results["cluster_calcifications"].sum() > 0
+
+
+def notes(dataset):
+    return " ".join(dataset.attrs["summary"]["notes"])
+
+
+def models_marks(folder, options, kind="marks.csv"):
+    """Return the rows that the model writes of the new cohort; "bare" is marks.csv with positions alone."""
+    mammo.annotate(folder / "new.csv", folder / "model", folder / "out", **options)
+    if kind == "bare":
+        return [
+            {name: row[name] for name in ("image", "x", "y")} for row in rows_of(folder / "out/marks.csv")
+        ]
+    return rows_of(folder / "out" / kind)
+
+
+@pytest.mark.parametrize("kind", ["marks.csv", "bare", "results.csv"])
+def test_a_models_own_marks_train_an_update_but_do_not_score_it(folder, options, kind):
+    write_rows(folder / "new-marks.csv", models_marks(folder, options, kind))
+    result = mammo.update(model=folder / "model", save=folder / "updated", **given(folder, "new"), **options)
+    old, new = Model(folder / "model").about, Model(folder / "updated").about
+    assert (new["images"], new["clusters"]) == (old["images"] + 6, old["clusters"])
+    assert result["marks"].sum() > 0 and "as a model made them" in notes(result)
+
+    mammo.update(model=folder / "updated", save=folder / "later", **given(folder, "old"), **options)
+    assert Model(folder / "later").about["clusters"] == old["clusters"]
+
+
+@pytest.mark.parametrize("moved", [False, True], ids=["read afresh", "every mark moved"])
+def test_a_readers_marks_score_an_update(folder, options, moved):
+    if moved:
+        rows = [row | {"x": float(row["x"]) + 1} for row in models_marks(folder, options)]
+        write_rows(folder / "new-marks.csv", rows)
+    mammo.update(model=folder / "model", save=folder / "updated", **given(folder, "new"), **options)
+    assert all(case.scored for case in history(folder / "updated")["cases"])
+    assert Model(folder / "updated").about["clusters"] > Model(folder / "model").about["clusters"]
+
+
+def test_a_models_marks_score_neither_training_nor_cross_validation(folder, options):
+    own = models_marks(folder, options)
+    write_rows(folder / "new-marks.csv", own)
+    read = [dict.fromkeys(own[0], "") | row for row in rows_of(folder / "old-marks.csv")]
+    write_rows(folder / "all-marks.csv", own + read)
+    clusters = Model(folder / "model").about["clusters"]
+    mammo.train(model=folder / "mixed", **given(folder, "all"), settings=QUICK, **options)
+    assert Model(folder / "mixed").about["clusters"] == clusters
+    scores = mammo.evaluate(**given(folder, "all"), settings=QUICK, **options)
+    assert f" {clusters} true clusters" in notes(scores)
+
+    alone = mammo.train(model=folder / "alone", **given(folder, "new"), settings=QUICK, **options)
+    assert Model(folder / "alone").about["held_out_sensitivity"] is None
+    assert "a model's marks set the operating point" in notes(alone)
+    with pytest.raises(RefusedError, match="no false positive can be counted"):
+        mammo.evaluate(model=folder / "model", **given(folder, "new"), **options)
+
+
+def test_the_false_positive_rate_is_called_a_target(folder, options):
+    settings = QUICK | {"training.false_positives_per_image": 0.3}
+    trained = mammo.train(model=folder / "other", **given(folder, "old"), settings=settings, **options)
+    mammo.annotate(folder / "new.csv", folder / "other", folder / "out", **options)
+    for text in (notes(trained), (folder / "out/report.html").read_text()):
+        assert "a target of 0.3 false clusters" in text
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_marks_that_match_no_peak_are_counted_and_said(folder, options, preset):
+    rows = [row | {"mask": "upper.png"} for row in rows_of(folder / "old.csv")]
+    cv2.imwrite(str(folder / "upper.png"), (np.indices((500, 350))[0] < 400).astype(np.uint8))
+    write_rows(folder / "old.csv", rows)
+    marks = rows_of(folder / "old-marks.csv")
+    astray = [{"image": rows[1]["image"], "x": x, "y": 490, "radius": r} for x, r in ((50, ""), (150, 20))]
+    write_rows(folder / "old-marks.csv", marks + astray)
+    settings = PAPER | {"training.choose_kernel": False}
+    arguments = {"method": "svm", "preset": preset, "settings": settings, **given(folder, "old")}
+    result = mammo.train(model=folder / "other", **arguments, **options)
+    normal = result.sel(image=rows[1]["image"])
+    assert (normal["marks"], normal["unmatched_marks"]) == (0, 2)
+    unmatched = result["unmatched_marks"].sum().item()
+    assert result["marks"].sum() == len(marks) + 2 - unmatched > unmatched
+    assert f"{unmatched} of {len(marks) + 2} marks" in notes(result)
 
 
 def test_a_near_miss_is_shown_and_a_crowd_of_clusters_is_flagged():
