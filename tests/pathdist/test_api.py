@@ -87,5 +87,6 @@ def test_the_reference_has_every_name_and_no_broken_link():
     headings = re.findall(r"^#+ (.*)", page, re.M)
     assert len(set(headings)) == len(headings)
     assert set(PUBLIC) <= set(headings)
-    assert set(re.findall(r"\]\(#(.*?)\)", page)) <= {each.replace(".", "").lower() for each in headings}
+    anchors = {each.replace(".", "").replace(" ", "-").lower() for each in headings}
+    assert set(re.findall(r"\]\(#(.*?)\)", page)) <= anchors
     assert "- `Y` (bags, terms): 1 where a bag has a term" in page and ":meta" not in page
