@@ -1,6 +1,9 @@
 """Masks that name their structures, or were drawn on other slices than the scan's."""
 
+import io
+
 import numpy as np
+import pydicom
 import pytest
 from pydicom import Dataset, FileMetaDataset, uid
 
@@ -152,6 +155,15 @@ def test_contours_and_the_export_of_a_resampled_series_lie_on_its_own_slices(rea
     assert filled_slices(labels) == list(range(3, 12))
     exported = labels_seg(files, labels, scan.scan.affine, {1: "liver"}, model="m")
     np.testing.assert_array_equal(read(exported, scan=scan), labels)
+
+
+@pytest.mark.parametrize("shared", [[], [item(ImagePositionPatient=[3, 3, 0])]])
+def test_a_frames_own_position_wins_over_a_shared_one(read, shared):
+    data = seg(("liver", "", "", [4, 6]))
+    changed, file = pydicom.dcmread(io.BytesIO(data)), io.BytesIO()
+    changed.SharedFunctionalGroupsSequence[0].PlanePositionSequence = shared
+    changed.save_as(file)
+    assert read(data).any() and np.array_equal(read(file.getvalue()), read(data))
 
 
 def test_the_side_and_an_unlabelled_organ_come_from_the_codes(read):

@@ -201,9 +201,7 @@ def _frames(
     from highdicom.spatial import PixelToReferenceTransformer
 
     # highdicom only places the frames. Its readers refuse sound masks whose other tags are missing or empty.
-    dataset.setdefault("FrameOfReferenceUID", "")
     shared = _first(dataset, "SharedFunctionalGroupsSequence")
-    dataset.SharedFunctionalGroupsSequence = [shared]
     if len(dataset.PerFrameFunctionalGroupsSequence) != int(dataset.NumberOfFrames):
         raise ValueError("not every frame is placed")
     corners = np.array([[0, 0, dataset.Columns], [0, dataset.Rows, 0], [1, 1, 1]])
@@ -218,12 +216,13 @@ def _frames(
         return cv2.warpAffine(inside.view(np.uint8), to_xy, size, flags=cv2.INTER_NEAREST) > 0
 
     for frame, groups in enumerate(dataset.PerFrameFunctionalGroupsSequence):
-        segment, measures = (
-            _first(groups, name) or _first(shared, name)
-            for name in ("SegmentIdentificationSequence", "PixelMeasuresSequence")
+        names = "SegmentIdentification", "PixelMeasures", "PlanePosition", "PlaneOrientation"
+        segment, measures, at, turned = (
+            _first(groups, f"{name}Sequence") or _first(shared, f"{name}Sequence") for name in names
         )
         if numbers := set(wanted) if is_label_map else {segment.ReferencedSegmentNumber} & set(wanted):
-            to_patient = PixelToReferenceTransformer.for_image(dataset, frame + 1).affine
+            plane = at.ImagePositionPatient, turned.ImageOrientationPatient, measures.PixelSpacing
+            to_patient = PixelToReferenceTransformer(*plane).affine
             mapping = to_index[:3] @ to_patient[:, [0, 1, 3]]  # from (column, row, 1)
             axis, position = _plane_of((mapping @ corners).T)
             stated = [

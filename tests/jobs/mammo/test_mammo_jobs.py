@@ -245,6 +245,12 @@ def test_a_models_marks_score_neither_training_nor_cross_validation(folder, opti
         mammo.evaluate(model=folder / "model", **given(folder, "new"), **options)
 
 
+def test_a_model_is_not_evaluated_on_marks_that_it_can_tell_are_its_own(folder, options):
+    write_rows(folder / "new-marks.csv", models_marks(folder, options, "bare"))
+    with pytest.raises(RefusedError, match="a reader's own marks"):
+        mammo.evaluate(model=folder / "model", **given(folder, "new"), **options)
+
+
 def test_the_false_positive_rate_is_called_a_target(folder, options):
     settings = QUICK | {"training.false_positives_per_image": 0.3}
     trained = mammo.train(model=folder / "other", **given(folder, "old"), settings=settings, **options)

@@ -6,7 +6,7 @@ from typing import Any
 from pathdist.errors import RefusedError
 from pathdist.mammo.settings import PRESETS
 from pathdist_jobs import workflow
-from pathdist_jobs.mammo._annotate import open_detector
+from pathdist_jobs.mammo._annotate import open_detector, recognise_own_marks
 from pathdist_jobs.mammo._evaluate.held_out import apply_models, cross_validate
 from pathdist_jobs.mammo._evaluate.scores import score
 from pathdist_jobs.mammo.cohort import read_marked
@@ -69,9 +69,9 @@ def evaluate(
     )
     variants = [chosen.changed({"method": name}) for name in workflow.several(method) or compared]
     models = [open_detector(record, path) for path in models_to_score(model, method)]
-    marked = read_marked(executor, record, manifest, marks)
+    marked = recognise_own_marks(executor, record, read_marked(executor, record, manifest, marks), models)
     if not any(each.complete for each in marked.marks.values()):
-        raise RefusedError("no image is complete, so no false positive can be counted")
+        raise RefusedError("no complete image has a reader's own marks, so no false positive can be counted")
 
     if models:
         comparison = apply_models(executor, marked, models)
