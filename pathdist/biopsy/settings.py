@@ -10,7 +10,7 @@ from pathdist.settings import Settings
 # Raise this whenever `describe` gives other values, so that stored features are computed again.
 DESCRIPTION_VERSION = 3
 # Raise this whenever the same bags give another model.
-FIT_VERSION = 6
+FIT_VERSION = 7
 # Raise this, and FIT_VERSION, whenever the same model gives other probabilities.
 PREDICTION_VERSION = 5
 FIELDS_PER_BATCH = 16
@@ -112,13 +112,13 @@ class SlideSettings(Settings):
     """How whole slides are cut into fields."""
 
     mpp: float = Field(default=1.0, gt=0)
-    """Microns per pixel of the fields, unless the training images state their own."""
+    """Microns per pixel of the fields in training, unless the training images state their own."""
     field_pixels: int = Field(default=1024, ge=64, le=8192)
     """Side of a field, unless there are ordinary training images to take the size from."""
     bag_fields: int = Field(default=64, ge=1, multiple_of=FIELDS_PER_BATCH)
-    """Most fields, spread over the tissue, that stand for a slide in a model trained on slides."""
+    """Most fields, spread over the tissue, that stand for a slide in a model trained on any slide."""
     top_share: float = Field(default=0.25, gt=0, le=1)
-    """A model trained on images gives a slide the mean over this most probable share of its tissue."""
+    """A model trained on no slide gives a slide the mean over this most probable share of its tissue."""
 
 
 class EvaluationSettings(Settings):

@@ -15,6 +15,7 @@ Floats = NDArray[np.floating]
 Indices = NDArray[np.intp]
 
 CHUNK_INSTANCES = 4096
+SAMPLED_PER_BAG = 16  # all of an image's regions
 # reduceat walks down each column, which is slow for bags of this many values or more.
 QUICKER_BAG_BY_BAG = 1000
 _BAG = Array("instances, features", low=-1e38, high=1e38)  # what single precision can hold
@@ -50,10 +51,25 @@ class Bags:
     def singletons(self) -> "Bags":
         return Bags(self.instances, np.arange(len(self.instances) + 1))
 
-    def sample(self, instances: int, rng: np.random.Generator, rows: Indices | None = None) -> "Bags":
-        """Return random bags, from among ``rows``, that hold about this many instances, or else them all."""
+    def sample(
+        self, instances: int, rng: np.random.Generator, rows: Indices | None = None, *, whole: bool = False
+    ) -> "Bags":
+        """Return about this many instances, or else them all, from random bags among ``rows``.
+
+        A few large bags, such as slides, must not fill the sample. Each gives an equal share, drawn at
+        random; or, if bags must stay ``whole``, counts as a small one.
+        """
         order = rng.permutation(np.arange(len(self)) if rows is None else rows)
-        return self.take(np.sort(order[: np.searchsorted(self.sizes[order].cumsum(), instances) + 1]))
+        counted = self.sizes[order].clip(max=SAMPLED_PER_BAG).cumsum()
+        chosen = np.sort(order[: np.searchsorted(counted, instances) + 1])
+        sizes, share = self.sizes[chosen], max(instances // len(chosen), SAMPLED_PER_BAG)
+        if whole or sizes.sum() <= instances or sizes.max() <= share:
+            return self.take(chosen)
+        kept = [
+            start + np.sort(rng.permutation(size)[:share])
+            for start, size in zip(self.starts[chosen], sizes, strict=True)
+        ]
+        return Bags(self.instances[np.concatenate(kept)], np.append(0, sizes.clip(max=share).cumsum()))
 
     def chunks(self) -> Iterator["Bags"]:
         """Yield runs of whole bags, short enough that what is computed from them stays small."""

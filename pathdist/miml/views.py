@@ -157,7 +157,8 @@ class Basis:
     def fit(
         cls, view: View, bags: Bags, landmarks: int, rng: np.random.Generator, rows: Indices | None = None
     ) -> "Basis":
-        sample = bags.sample(SAMPLE_INSTANCES * (4 if view.context == "pooled" else 1), rng, rows)
+        pooled = view.context == "pooled"  # part of a bag has other extremes
+        sample = bags.sample(SAMPLE_INSTANCES * (4 if pooled else 1), rng, rows, whole=pooled)
         kernel = Kernel.fit(view, sample, landmarks, rng)
         values = np.concatenate([kernel(chunk).instances for chunk in sample.chunks()], dtype=float)
         centre, root = values.mean(axis=0), np.eye(values.shape[1])
