@@ -1,5 +1,6 @@
 """Slow, obvious twins and made-up inputs that the biopsy tests and benchmarks share."""
 
+import imagecodecs
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
@@ -105,6 +106,65 @@ def slide_of(path, rgb, **options):
         return np.ascontiguousarray(rgb[top::step, left::step][:256, :256])
 
     return write_slide(path, rgb.shape[:2], pixels_at, **options)
+
+
+def write_pyramid(path, pixels, *, nested=True, marked=False, ome=None, steps=(1, 4), **options):
+    """Write (..., rows, columns[, samples]) without loss. Levels are SubIFDs, or else pages."""
+    import tifffile
+
+    options = {"tile": (64, 64), "photometric": "rgb", "compression": "zlib"} | options
+    interleaved = pixels.shape[-1] <= 4
+    with tifffile.TiffWriter(path, ome=ome is not None) as file:
+        file.write(pixels, subifds=len(steps) - 1 if nested else None, metadata=ome, **options)
+        for step in steps[1:]:
+            level = pixels[..., ::step, ::step, :] if interleaved else pixels[..., ::step, ::step]
+            file.write(level, subfiletype=int(nested or marked), metadata=None, **options)
+    return path
+
+
+def write_dicom_slide(
+    folder, rgb, *, series="1.2.3", patient="P1", names=("b.dcm", "c.dcm", "a.dcm"), **tags
+):
+    """Write two levels, the first at 1 micron a pixel, and a label. Return their paths."""
+    from pydicom import Dataset, FileMetaDataset, uid
+
+    def item(**values):
+        dataset = Dataset()
+        dataset.update(values)
+        return dataset
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, (name, step, kind) in enumerate(
+        zip(names, (1, 2, 4), ("VOLUME", "VOLUME", "LABEL"), strict=True)
+    ):
+        level = rgb[::step, ::step]
+        rows, columns = (16, 16) if kind == "VOLUME" else level.shape[:2]
+        frames = level.reshape(-1, rows, level.shape[1] // columns, columns, 3).swapaxes(1, 2)
+        measures = item(PixelMeasuresSequence=[item(PixelSpacing=[step / 1000] * 2)])
+        dataset = item(
+            SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage,
+            SeriesInstanceUID=series,
+            PatientID=patient,
+            Modality="SM",
+            ImageType=["ORIGINAL", "PRIMARY", kind, "NONE"],
+            DimensionOrganizationType="TILED_FULL",
+            TotalPixelMatrixRows=level.shape[0],
+            TotalPixelMatrixColumns=level.shape[1],
+            SharedFunctionalGroupsSequence=[measures],
+            OpticalPathSequence=[item(ICCProfile=tags.get("ICCProfile", imagecodecs.cms_profile("srgb")))],
+        )
+        dataset.file_meta = FileMetaDataset()
+        dataset.set_pixel_data(frames.reshape(-1, rows, columns, 3), "RGB", 8)
+        dataset.update({"SOPInstanceUID": f"{series}.{number}"} | tags)
+        dataset.save_as(folder / name, enforce_file_format=True)
+    return [folder / name for name in names]
+
+
+def in_other_colours(rgb, primaries=(0.708, 0.292, 0.17, 0.797, 0.131, 0.046), gamma=1.6):
+    """Return the values that show as ``rgb`` in a wider gamut, and its ICC profile."""
+    profile = imagecodecs.cms_profile("rgb", whitepoint=(0.3127, 0.329), primaries=primaries, gamma=gamma)
+    spaces = {"colorspace": "rgb", "outcolorspace": "rgb"}
+    return imagecodecs.cms_transform(rgb.copy(), imagecodecs.cms_profile("srgb"), profile, **spaces), profile
 
 
 def write_manifest(path, columns, rows):

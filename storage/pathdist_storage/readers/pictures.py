@@ -1,4 +1,4 @@
-"""Pictures as they come (any depth, colour mode or EXIF orientation) to 8-bit RGB, as a viewer shows them."""
+"""Pictures of any depth, colour mode, profile or orientation to 8-bit sRGB, as a viewer shows them."""
 
 import io
 from collections.abc import Iterator
@@ -9,16 +9,18 @@ from typing import Any, BinaryIO
 import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from pathdist.errors import CaseError, SkippedCase
+from pathdist_storage.readers import colour
 from pathdist_storage.readers.quiet import decoding
 
-VERSION = 1
+VERSION = 2
 SUFFIXES = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".jp2", ".gif", ".dcm",
 )  # fmt: skip
 MAX_PIXELS = 100_000_000
+PLAUSIBLE_MPP = (0.02, 20)  # a TIFF's stock 72 or 300 dots an inch is no measurement
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "JPEG2000", "GIF", "PPM")
 _CAMERA_BITS = (8, 10, 12, 14, 16)
@@ -55,16 +57,37 @@ def inspect_image(file: BinaryIO) -> ImageInfo:
         return info
 
 
+def inspect_colours(file: BinaryIO) -> bytes:
+    """Return the ICC profile that `decode_rgb` converts from: nothing, if the picture is in sRGB already."""
+    start = file.read(_DICOM_MARK.stop)
+    file.seek(0)
+    if start[_DICOM_MARK] == b"DICM":
+        from pathdist_storage.readers import dicom
+
+        with dicom.parsing():
+            profile = colour.dicom_profile(dicom.read_dataset(file, header_only=True))
+    else:
+        with _opened(file) as (image, _):
+            profile = colour.picture_profile(image, file)
+    return profile if colour.transform_of(profile) else b""
+
+
 def decode_rgb(data: bytes) -> NDArray[np.uint8]:
-    """Return (height, width, 3), turned by the EXIF orientation, with transparent pixels on white."""
-    if data[_DICOM_MARK] == b"DICM":
-        return _dicom(data)
-    pixels = _decoded(data)
-    return _on_white(pixels if pixels.dtype == np.uint8 else _eight_bits(pixels))
+    """Return (height, width, 3) in sRGB, turned by the EXIF orientation, with transparent pixels on white."""
+    pixels = _dicom(data) if data[_DICOM_MARK] == b"DICM" else _decoded(data)
+    if pixels.dtype != np.uint8:
+        pixels = _eight_bits(pixels)
+    if profile := inspect_colours(io.BytesIO(data)):
+        image = Image.fromarray(pixels)
+        pixels = np.array(colour.in_srgb(image.convert("RGBA" if "A" in image.mode else "RGB"), profile))
+    return _on_white(pixels)
 
 
 def decode_grey(data: bytes) -> NDArray[Any]:
-    """Return (height, width) at the file's own depth, as displayed. A coloured picture is skipped."""
+    """Return (height, width) at the file's own depth, as displayed, whatever its profile.
+
+    A coloured picture is skipped.
+    """
     pixels = np.atleast_3d(_decoded(data))
     if pixels.shape[2] < 3:
         return np.ascontiguousarray(pixels[..., 0])
@@ -175,7 +198,7 @@ def _tiff(image: Any, data: bytes, orientation: int) -> NDArray[Any]:
     if image.mode == "RGB":  # a fourth sample that is not declared as alpha is padding
         return pixels[..., :3]
     if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # white is zero
-        return _white(pixels) - pixels
+        return white_of(pixels) - pixels
     return pixels
 
 
@@ -203,15 +226,13 @@ def _dicom(data: bytes) -> NDArray[np.uint8]:
     pixels = dicom.stored_pixels(dataset)
     with dicom.parsing():
         if mode == "PALETTE COLOR":
-            return _on_white(_eight_bits(apply_color_lut(pixels, dataset)))
+            return _eight_bits(apply_color_lut(pixels, dataset))
         pixels = np.rint(pixels * (255 / (2**dataset.BitsStored - 1))).clip(0, 255).astype(np.uint8)
-    return _on_white(~pixels if mode == "MONOCHROME1" else pixels)
+    return ~pixels if mode == "MONOCHROME1" else pixels
 
 
 def _converted(image: Image.Image) -> NDArray[np.uint8]:
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        from PIL import ImageCms
-
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if source.profile.xcolor_space == "CMYK":
             screen = ImageCms.createProfile("sRGB")
@@ -224,10 +245,14 @@ def _eight_bits(pixels: NDArray[Any]) -> NDArray[np.uint8]:
     has_alpha = pixels.ndim == 3 and pixels.shape[2] in (2, 4)
     if has_alpha:
         return np.dstack([_eight_bits(pixels[..., :-1]), _eight_bits(pixels[..., -1])])
-    return (pixels * np.float32(255 / _white(pixels)) + np.float32(0.5)).clip(max=255).astype(np.uint8)
+    return scaled_to_bytes(pixels, white_of(pixels))
 
 
-def _white(pixels: NDArray[Any]) -> int:
+def scaled_to_bytes(pixels: NDArray[Any], white: int) -> NDArray[np.uint8]:
+    return (pixels * np.float32(255 / white) + np.float32(0.5)).clip(max=255).astype(np.uint8)
+
+
+def white_of(pixels: NDArray[Any]) -> int:
     """The value of white. Microscope cameras put 10 to 14 bits in a 16-bit file without saying so."""
     lowest, highest = pixels.min(), pixels.max()
     if not 0 <= lowest <= highest < 2**16:
@@ -241,8 +266,8 @@ def _on_white(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """Grey or RGB, with or without alpha, to contiguous RGB."""
     pixels = np.atleast_3d(pixels)
     if pixels.shape[2] in (2, 4):
-        colour, alpha = pixels[..., :-1], pixels[..., -1:]
+        colours, alpha = pixels[..., :-1], pixels[..., -1:]
         if alpha.min() < 255:
-            colour = (255 - ((255 - colour) * alpha.astype(np.uint16) + 127) // 255).astype(np.uint8)
-        pixels = colour
+            colours = (255 - ((255 - colours) * alpha.astype(np.uint16) + 127) // 255).astype(np.uint8)
+        pixels = colours
     return np.ascontiguousarray(pixels.repeat(3, axis=2) if pixels.shape[2] == 1 else pixels)
