@@ -48,7 +48,9 @@ def main():
         ]
         for slide in slides:
             out = folder / slide.stem
-            run = pathdist("biopsy", "annotate", slide, "--model", model, "--out", out, *running)
+            run = pathdist(
+                "biopsy", "annotate", slide, "--model", model, "--model-mpp", 1, "--out", out, *running
+            )
             results = xr.open_zarr(out / "results.zarr", consolidated=False)
             planted, absent = (
                 results.probability.sel(term=["lymphocytic infiltration", "horn cyst"]).values[0].tolist()

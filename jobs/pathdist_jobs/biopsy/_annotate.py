@@ -46,7 +46,8 @@ def annotate(
     encoder : path or list of paths, optional
         Where the model's encoders now are, if they have moved.
     model_mpp : float, optional
-        Microns per pixel of the training images, if their manifest did not say.
+        Microns per pixel of the training images, if their manifest did not say. Such a model needs it for
+        slides, and for images of differing scales.
     export : {"geojson"}, optional
         Also write each case's regions for QuPath.
     $options
@@ -67,8 +68,12 @@ def annotate(
     (24,)
     """
     exporting, opened = workflow.is_wanted(export, "geojson", out), record.open_model(model)
-    if model_mpp is not None and (opened.about["mpp"] or not 0 < model_mpp < np.inf):
-        raise RefusedError("model_mpp must be above 0, and is only for a model that does not know its scale")
+    if model_mpp is not None and not 0 < model_mpp < np.inf:
+        raise RefusedError(f"model_mpp must be above 0, got {model_mpp}")
+    if model_mpp and opened.about["mpp"] not in (None, model_mpp):
+        raise RefusedError(
+            f"model_mpp is for a model that does not know its scale; this one's is {opened.about['mpp']:g}"
+        )
     manifest = workflow.read_manifest(executor, record, input, LAYOUT)
     stated, encoders = read_scales(manifest), encoders_of(opened, encoder)
     inputs = workflow.resolve_inputs(executor, record, manifest)
@@ -86,8 +91,11 @@ def annotate(
                 [piece.features for piece in case.described.pieces],
                 case.probability,
                 case.fields.region_probability,
+                case.described.slide,
+                answer.status,
+                answer.reason,
             )
-            for case in annotated
+            for case, answer in zip(annotated, answers, strict=True)
             if case.fields and case.probability is not None
         ]
         outputs.files = workflow.export_files(
@@ -123,12 +131,7 @@ def apply_model(
 ) -> list[Annotated]:
     settings, about, shared = BiopsySettings.checked(model.settings), model.about, executor.share_model(model)
     scale = Scale(float(model_mpp) if model_mpp else about["mpp"], tuple(about["shape"]))
-    described, used = describe_cases(executor, cases, stated, settings, encoders, scale)
-    if used.mpp != scale.mpp:
-        record.note(
-            f"The model does not know the microns per pixel of its training images, so slides are cut at "
-            f"{used.mpp:g}. If that is not their scale, give it with --model-mpp."
-        )
+    described, _ = describe_cases(executor, cases, stated, settings, encoders, scale)
     predicted = executor.map_groups(predict_fields, [case.pieces for case in described], model=shared)
     loaded = iter(load_any([result for own in predicted for result in own]))
     rows = [row for row, case in enumerate(described) if case.slide and case.pieces and about["slide_bags"]]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pathdist.biopsy.settings import FIELDS_PER_BATCH, BiopsySettings
+from pathdist.errors import RefusedError
 from pathdist_jobs.biopsy.cases import Described
 from pathdist_jobs.biopsy.inputs import may_be_slide
 from pathdist_jobs.biopsy.stages import features
@@ -42,21 +43,25 @@ def describe_cases(
 
     Without a scale these are training cases: they set it, and of a slide only its sample is read.
     """
-    surveys = _surveys(executor, cases)
+    surveys, in_files = _surveys(executor, cases)
+    stated, training = in_files | stated, scale is None
     images = [row for row in range(len(cases)) if row not in surveys]
     mpps = [stated[cases[row].key] for row in images if cases[row].key in stated]
     mpp = scale.mpp if scale else statistics.median_low(mpps) if mpps else None
+    if mpp is None and mpps and _zoom(max(mpps), min(mpps)) != 1:
+        raise RefusedError(
+            f"the images have from {min(mpps):g} to {max(mpps):g} microns per pixel, and the model does not "
+            "know those of its training images; give them with --model-mpp, or train with a column 'mpp'"
+        )
     rows = list(images)
     fields = [Fields(cases[row].source, _zoom(stated.get(cases[row].key), mpp)) for row in images]
     common: dict[str, Any] = {"regions": settings.regions, "features": settings.features}
     results = executor.map(features.describe_fields, fields, **common)
-    most_fields = None if scale else settings.slides.bag_fields
+    most_fields = settings.slides.bag_fields if training else None
     scale = scale or Scale(mpp, _usual_shape(fields, results, settings))
     described = dict(zip(images, map(Described, results), strict=True))
 
-    slide_mpp = scale.mpp or settings.slides.mpp
-    if any(survey.ok for survey in surveys.values()):
-        scale = Scale(slide_mpp, scale.shape)
+    slide_mpp = mpp or (settings.slides.mpp if training else None)
     slides = [SurveyedSlide(survey, stated.get(cases[row].key)) for row, survey in surveys.items()]
     plans = executor.map(choose_fields, slides, mpp=slide_mpp, shape=scale.shape)
     for row, plan, chosen in zip(surveys, plans, load_any(plans), strict=True):
@@ -79,7 +84,9 @@ def describe_cases(
     pieces: list[list[Piece]] = [[] for _ in cases]
     for row, *piece in zip(rows, results, *encoded, strict=True):
         pieces[row].append(Piece(piece))
-    return [_with_pieces(described[row], own) for row, own in enumerate(pieces)], scale
+    whole_cases = [_with_pieces(described[row], own) for row, own in enumerate(pieces)]
+    has_slides = any(case.slide and case.result.ok for case in whole_cases)
+    return whole_cases, replace(scale, mpp=slide_mpp) if has_slides else scale
 
 
 def _with_pieces(case: Described, pieces: list[Piece]) -> Described:
@@ -88,12 +95,20 @@ def _with_pieces(case: Described, pieces: list[Piece]) -> Described:
     return replace(case, pieces=pieces).after(result for piece in pieces for result in piece)
 
 
-def _surveys(executor: Executor, cases: Sequence[Case]) -> dict[int, Result[Survey]]:
-    """Return the survey of each case that is a slide, or that failed as one, by its row."""
+def _surveys(executor: Executor, cases: Sequence[Case]) -> tuple[dict[int, Result[Survey]], dict[str, float]]:
+    """Return the survey of each case that is a slide, or that failed as one, by its row.
+
+    Also return the microns per pixel of the pictures that state their own, by key.
+    """
     rows = [row for row, case in enumerate(cases) if may_be_slide(case)]
     results = executor.map(survey_slide, [cases[row].source for row in rows])
-    triples = zip(rows, results, load_any(results, "size"), strict=True)
-    return {row: result for row, result, survey in triples if not survey or survey.size.any()}
+    surveys, scales = {}, {}
+    for row, result, survey in zip(rows, results, load_any(results, "size", "mpp"), strict=True):
+        if not survey or survey.size.any():
+            surveys[row] = result
+        elif survey.mpp[0] > 0:
+            scales[cases[row].key] = float(survey.mpp[0])
+    return surveys, scales
 
 
 def _zoom(mpp: float | None, model_mpp: float | None) -> float:

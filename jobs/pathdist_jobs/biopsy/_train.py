@@ -101,11 +101,15 @@ def train(
     described, scale = labelled.describe(executor, chosen, encoders)
     cohort = labelled.cohort([described], known.terms)
     learnt = terms_to_learn(record, cohort, chosen.min_patients)
+    used = [described[row] for row in cohort.rows]
+    chosen, has_slides = settings_used(chosen, used), any(case.slide for case in used)
+    if has_slides:
+        chosen = chosen.changed({"slides.mpp": scale.mpp})
     (fitted,), _ = fit_all(executor, cohort, described, chosen, [(seed, np.arange(len(cohort.rows)), learnt)])
 
     about = asdict(scale) | {
         "encoders": list(map(asdict, encoders)),
-        "slide_bags": 2 * sum(described[row].slide is not None for row in cohort.rows) > len(cohort.rows),
+        "slide_bags": has_slides,  # as it learnt them, and as cross-validation scores them
         "terms": [known.terms[column] for column in learnt],
         "not_learnt": [term for column, term in enumerate(known.terms) if column not in learnt],
         "prevalence": np.nanmean(cohort.targets[:, learnt], axis=0).tolist(),
@@ -213,6 +217,14 @@ def terms_to_learn(record: RunRecord, cohort: Cohort, min_patients: int) -> Arra
     return learnable
 
 
+def settings_used(settings: BiopsySettings, cases: Sequence[Described]) -> BiopsySettings:
+    """With any slide, leave out the pooled views: the extremes of a bag would grow with a slide's area."""
+    if not any(case.slide for case in cases):
+        return settings
+    views = [view for view in settings.ensemble.views if not view.startswith("pooled")]
+    return settings.changed({"ensemble.views": views or ["context"]})
+
+
 def fit_all(
     executor: Executor,
     cohort: Cohort,
@@ -225,10 +237,7 @@ def fit_all(
     bags, blocks = _load_bags(cases, settings)
     data = miml.bags.TrainingSet(bags, cohort.targets, cohort.groups)
     shared = executor.share(data, [case.result for case in cases])
-    if any(case.slide for case in cases):
-        # The extremes of a bag would grow with a slide's area.
-        views = [view for view in settings.ensemble.views if not view.startswith("pooled")]
-        settings = settings.changed({"ensemble.views": views or ["context"]})
+    settings = settings_used(settings, cases)
     fits = [
         Fit(make_estimator(settings, seed, [cohort.terms[term] for term in terms], blocks), rows, terms)
         for seed, rows, terms in asked

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pathdist_jobs.biopsy.stages.features import Features
 from pathdist_jobs.biopsy.stages.prediction import shown_regions
+from pathdist_jobs.biopsy.stages.slides import Survey
 from pathdist_jobs.runtime.stage import Exported, stage
 from pathdist_storage.encoding.schema import Array
 from pathdist_storage.results.exports.geojson import Regions, regions_geojson
@@ -15,9 +16,12 @@ class ScoredRegions(NamedTuple):
     features: list[Result[Features]]
     probability: Array
     region_probability: Array
+    slide: Result[Survey] | None
+    status: str
+    reason: str
 
 
-@stage("biopsy-geojson", 2, batch=128)
+@stage("biopsy-geojson", 3, batch=128)
 def write_geojson(case: ScoredRegions, *, terms: Sequence[str]) -> Exported:
     shown = shown_regions(case.probability, case.region_probability)
 
@@ -29,4 +33,8 @@ def write_geojson(case: ScoredRegions, *, terms: Sequence[str]) -> Exported:
                 yield Regions(label_map, box, case.region_probability[own], shown[own])
 
     orientation = case.features[0].load("orientation").orientation
-    return Exported(file=regions_geojson(fields(), terms, orientation=orientation))
+    offset = case.slide.load("origin").origin[::-1].tolist() if case.slide else [0, 0]
+    file = regions_geojson(
+        fields(), terms, orientation=orientation, offset=offset, status=case.status, reason=case.reason
+    )
+    return Exported(file=file)

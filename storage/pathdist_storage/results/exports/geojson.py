@@ -31,12 +31,25 @@ class Regions:
     shown: NDArray[np.bool_]
 
 
-def regions_geojson(tiles: Iterable[Regions], terms: Sequence[str], *, orientation: int = 1) -> bytes:
+def regions_geojson(
+    tiles: Iterable[Regions],
+    terms: Sequence[str],
+    *,
+    orientation: int = 1,
+    offset: Sequence[int] = (0, 0),
+    status: str = "ok",
+    reason: str = "",
+) -> bytes:
     """Return one annotation for each region of tissue, classed by its likeliest shown term.
 
     Coordinates are pixels of the image as stored, from its top left corner: QuPath ignores the EXIF
     ``orientation`` that the regions were found under, so it is undone here. Only whole images have one.
+    Where a slide's scanned area starts at an (x, y) ``offset``, they start there too, as QuPath's do.
+    The file and each annotation carry the case's ``status``, and the ``reason`` for a flag.
     """
+    about = {"status": status} | ({"reason": reason} if reason else {})
+    # QuPath keeps an object's metadata, and shows this key as its description.
+    metadata = about | ({"ANNOTATION_DESCRIPTION": f"{status}: {reason}"} if reason else {})
     features = []
     for tile in tiles:
         left, top, right, bottom = tile.box
@@ -52,13 +65,15 @@ def regions_geojson(tiles: Iterable[Regions], terms: Sequence[str], *, orientati
             ]
             if pieces:
                 kind, coordinates = ("Polygon", pieces[0]) if len(pieces) == 1 else ("MultiPolygon", pieces)
+                properties = _properties(terms, tile.probabilities[region], tile.shown[region])
                 features.append({
                     "type": "Feature",
                     "geometry": {"type": kind, "coordinates": coordinates},
-                    "properties": _properties(terms, tile.probabilities[region], tile.shown[region]),
+                    "properties": properties | {"metadata": metadata},
                 })  # fmt: skip
-    frame = {"units": "pixels", "origin": "top left of the image as stored", "exif_orientation": orientation}
-    collection = {"type": "FeatureCollection", "frame": frame, "features": features}
+    origin = "top left of the scanned area" if any(offset) else "top left of the image as stored"
+    frame = {"units": "pixels", "origin": origin, "offset": list(offset), "exif_orientation": orientation}
+    collection = {"type": "FeatureCollection", **about, "frame": frame, "features": features}
     return json.dumps(collection, ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode()
 
 
