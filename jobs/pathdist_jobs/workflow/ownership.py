@@ -19,7 +19,7 @@ from pathdist_storage.store.store import Store
 from pathdist_storage.store.tombstones import patient_digest
 from pathdist_storage.tables.manifest import Case, Layout
 
-LAYOUT = Layout(suffixes=(), columns=("series",), folder_is_case=True, companions=companions)
+LAYOUT = Layout(suffixes=(), columns=("series",), folder_is_case=True)
 """A row of any task's manifest, with all the files that it may stand for."""
 
 
@@ -52,8 +52,11 @@ class Records:
         return found | set(self._paths_in_results(location))
 
     def current_images(self, cases: Sequence[Case]) -> list[set[str]]:
-        """Return what each row's files now hold. A folder is one case or many, by task, so it is both."""
-        groups = [[case.files, *(LAYOUT.files_of(file) for file in case.files)] for case in cases]
+        """Return what each row now holds: as one case, as a case for each file, and as slides."""
+        groups = []
+        for case in cases:
+            slides = [(file, *companions(file)) for file in case.files]
+            groups.append({case.files, *slides, *((file,) for slide in slides for file in slide)})
         flat = [files for own in groups for files in own]
         sources = iter(identify(flat, self._store, settle_s=0, listed_at=np.inf, hash_all=hash_files))
         return [{source.digest for source in [next(sources) for _ in own] if source.size} for own in groups]

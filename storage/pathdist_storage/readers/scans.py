@@ -77,6 +77,8 @@ def inspect_scan(files: Sequence[str], series: str = "") -> VolumeHeader | pictu
             if dicom.is_dicom(start):
                 datasets.append(dicom.read_dataset(file, header_only=True))
             elif len(files) == 1:
+                pictures.inspect_colours(file)
+                file.seek(0)
                 return pictures.inspect_image(file)
     return open_series(datasets, series)
 

@@ -117,7 +117,7 @@ def test_an_encoder_reuses_stored_features_and_is_known_by_its_weights(trained, 
 
     tissue = simulate_biopsy([], shape=(96, 128), rng=np.random.default_rng(0)).rgb
     slide = slide_of(tmp_path / "slide.tif", np.tile(np.hstack([tissue, 0 * tissue + 245]), (2, 1, 1)), mpp=1)
-    assert biopsy.annotate(slide, model, **options).probability.notnull().all()
+    assert biopsy.annotate(slide, model, model_mpp=1, **options).probability.notnull().all()
 
     shutil.copytree(encoder, tmp_path / "copy")
     tiny_model(encoder, seed=1)
