@@ -1,4 +1,4 @@
-from . import multilabel
+from . import intervals, multilabel
 from .multilabel import TERM_METRICS as TERM_METRICS
 from .multilabel import score_terms as score_terms
 from .segmentation import MASK_METRICS as MASK_METRICS

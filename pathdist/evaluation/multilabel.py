@@ -1,10 +1,22 @@
 """Per-term scores of predicted probabilities, under many weightings of the rows at once."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 
+from pathdist.evaluation.intervals import (
+    Estimate,
+    Floats,
+    effective_patients,
+    ratio,
+    shares_of,
+    sum_by_patient,
+)
+from pathdist.evaluation.splits import bootstrap_weights
 from pathdist.settings import Array, check_arguments, require
 
 TERM_METRICS = (
@@ -16,7 +28,13 @@ TERM_METRICS = (
     "sensitivity",
     "specificity",
 )
+_AUC, _PRECISION, _CALIBRATION = map(TERM_METRICS.index, ("auc", "average_precision", "calibration_error"))
 CALIBRATION_BINS = 10
+REPLICATES_AT_ONCE = 128
+# A bootstrap weight is 2/e from 1 on average, so a bin with one patient shows only that share of its noise.
+_SPARSE_BIN_NOISE = np.e / 2
+# Replicates show only part of average precision's bias. This many times that part covers it in simulation.
+_PRECISION_BIASES = 4
 THRESHOLD = 0.5
 ByTerm = Annotated[ArrayLike, Array("rows, terms", low=0, high=1, nan=True)]
 Weights = Annotated[ArrayLike | None, Array("weightings, rows", low=0)]
@@ -59,18 +77,55 @@ def score_terms(truth: ByTerm, probability: ByTerm, weights: Weights = None) -> 
     return scores
 
 
-def calibration_sums(
-    truth: ArrayLike, probability: ArrayLike, weights: ArrayLike | None = None
-) -> NDArray[np.float64]:
-    """Return (weightings, bins, 3): in each bin of probability, over all terms, the total weight, the
-    predicted positives and the true ones."""
+def estimate_terms(
+    truth: Floats,
+    probability: Floats,
+    patients: ArrayLike,
+    replicates: int,
+    *,
+    rng: Generator,
+    folds: ArrayLike | None = None,
+) -> Estimate:
+    """Estimate (terms, `TERM_METRICS`). ``folds`` says which model predicted each row, if several did."""
+    folds = np.zeros(len(truth)) if folds is None else np.asarray(folds)
+    truth = np.where(np.isnan(probability), np.nan, truth)
+    scores, noise = [], []
+    observed = _calibration_gaps(truth, probability, np.ones((1, len(truth))))
+    for weights in _weightings(patients, replicates, rng):
+        scores.append(score_terms(truth, probability, weights))
+        if (folds != folds[0]).any():
+            scores[-1][..., _AUC] = _auc_within_folds(truth, probability, weights, folds)
+        noise.append(np.abs(_calibration_gaps(truth, probability, weights) - observed).sum(axis=-1))
+    drawn = np.concatenate(scores)
+    # With nothing to rank against, any order has a precision of 1.
+    drawn[:, ~(truth == 0).any(axis=0), _PRECISION] = np.nan
+    estimate = Estimate.of(drawn, _rows_behind(truth, patients, folds))
+
+    # Two scores are too high on average, and their replicates more so. Their lower ends allow for it.
+    value, low = estimate.value[0], estimate.low.copy()
+    # Noise adds to every bin's absolute gap, but by no more than its own size (the triangle inequality).
+    low[..., _CALIBRATION] = value[:, _CALIBRATION] - _SPARSE_BIN_NOISE * np.concatenate(noise)[1:]
+    # Each positive counts towards the precision at its own rank.
+    bias = low[..., _PRECISION].mean(axis=0) - value[:, _PRECISION]
+    low[..., _PRECISION] -= _PRECISION_BIASES * np.maximum(bias, 0)
+    return replace(estimate, low=low)
+
+
+def calibration_sums(truth: ArrayLike, probability: ArrayLike) -> Floats:
+    """Return (rows, bins, 3): in each bin of probability, the count of terms, the predicted positives and the
+    true ones."""
     truth, probability = np.asarray(truth, float), np.asarray(probability, float)
-    by_row = _by_row(weights, len(truth))
     sums = np.zeros((len(truth), CALIBRATION_BINS, 3))
     rows, terms = np.nonzero(~np.isnan(truth + probability))
     y, p = truth[rows, terms], probability[rows, terms]
     np.add.at(sums, (rows, _bins(p)), np.column_stack([np.ones_like(p), p, y]))
-    return np.tensordot(by_row.T, sums, axes=1)
+    return sums
+
+
+def estimate_bins(sums: Floats, patients: ArrayLike, replicates: int, *, rng: Generator) -> Estimate:
+    """Estimate the share of terms that are present in each bin, from `calibration_sums`."""
+    drawn = np.concatenate([np.tensordot(each, sums, 1) for each in _weightings(patients, replicates, rng)])
+    return Estimate.of(ratio(drawn[..., 2], drawn[..., 0]), sum_by_patient(sums[..., 0], patients))
 
 
 def mean_defined(values: ArrayLike, axis: int) -> NDArray[np.float64]:
@@ -78,6 +133,62 @@ def mean_defined(values: ArrayLike, axis: int) -> NDArray[np.float64]:
     values = np.asarray(values, float)
     with np.errstate(invalid="ignore"):
         return np.nansum(values, axis=axis) / (~np.isnan(values)).sum(axis=axis)
+
+
+def _weightings(patients: ArrayLike, replicates: int, rng: Generator) -> Iterator[Floats]:
+    """Yield the data as they are, then the replicates: a few at a time, to bound the memory."""
+    yield np.ones((1, np.size(patients)))
+    for done in range(0, replicates, REPLICATES_AT_ONCE):
+        yield bootstrap_weights(patients, min(REPLICATES_AT_ONCE, replicates - done), rng=rng)
+
+
+def _auc_within_folds(truth: Floats, probability: Floats, weights: Floats, folds: NDArray) -> Floats:
+    """Compare only rows that one model scored.
+
+    A fold with more of a term leaves less of it to train on, so its model says less of it: ranked against
+    the other folds, noise would score under a half.
+    """
+    ordered, pairs = np.zeros((2, len(weights), truth.shape[1]))
+    for fold in np.unique(folds):
+        rows = folds == fold
+        own = (weights[:, rows] @ (truth[rows] == 1)) * (weights[:, rows] @ (truth[rows] == 0))
+        auc = score_terms(truth[rows], probability[rows], weights[:, rows])[..., _AUC]
+        ordered += own * np.nan_to_num(auc)
+        pairs += own
+    return ratio(ordered, pairs)
+
+
+def _calibration_gaps(truth: Floats, probability: Floats, weights: Floats) -> Floats:
+    """Return (weightings, terms, bins): predicted less true positives, as a share of the rows."""
+    gaps = []
+    for y, p in zip(truth.T, probability.T, strict=True):
+        count, predicted, present = calibration_sums(y[:, None], p[:, None]).transpose(2, 0, 1)
+        gaps.append(ratio(weights @ (predicted - present), weights @ count.sum(axis=1, keepdims=True)))
+    return np.stack(gaps, axis=1)
+
+
+def _rows_behind(truth: Floats, patients: ArrayLike, folds: NDArray) -> Floats:
+    """Return (patients, terms, metrics): how many of each patient's rows a score rests on."""
+
+    def counts(among: NDArray[np.bool_] | bool) -> list[Floats]:
+        return [sum_by_patient((truth == value) & among, patients) for value in (1, 0)]
+
+    def rarer(positive: Floats, negative: Floats) -> Floats:
+        with_it, without = (effective_patients(shares_of(rows)) for rows in (positive, negative))
+        return np.where(with_it <= without, positive, negative)
+
+    ranked = np.zeros(truth.shape, bool)
+    for fold in np.unique(folds):
+        own = truth[folds == fold]
+        ranked[folds == fold] = (own == 1).any(axis=0) & (own == 0).any(axis=0)
+    positive, negative = counts(True)
+    some = {
+        "auc": rarer(*counts(ranked)),
+        "average_precision": rarer(positive, negative),
+        "sensitivity": positive,
+        "specificity": negative,
+    }
+    return np.stack([some.get(metric, positive + negative) for metric in TERM_METRICS], axis=-1)
 
 
 def _by_row(weights: ArrayLike | None, rows: int) -> NDArray[np.float64]:

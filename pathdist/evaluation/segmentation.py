@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import NonNegativeFloat
 
+from pathdist.evaluation.intervals import Estimate, Floats, assumed_most, estimate_means
 from pathdist.settings import Array, check_arguments
 
 MASK_METRICS = ("dice", "hausdorff_95_mm", "surface_dice", "volume_error")
@@ -64,6 +65,14 @@ def score_mask(
     dice = 2 * np.count_nonzero(truth[box] & found[box]) / (true_size + found_size)
     surface_dice = near / sum(areas.sum() for _, areas in surfaces)
     return np.array([dice, max(percentiles), surface_dice, abs(found_size - true_size) / true_size])
+
+
+def estimate_masks(scores: Floats, patients: ArrayLike, weights: Floats) -> Estimate:
+    """Estimate the means of (scans, ..., `MASK_METRICS`) scores, leaving out those that are NaN."""
+    most = np.where(np.isin(MASK_METRICS, ("dice", "surface_dice")), 1, assumed_most(scores))
+    # However close the volumes were, an organ that is missed has an error of 1.
+    most = np.maximum(most, np.equal(MASK_METRICS, "volume_error"))
+    return estimate_means(np.nan_to_num(scores), 1.0 * ~np.isnan(scores), patients, weights, most)
 
 
 def _faces(

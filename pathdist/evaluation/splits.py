@@ -98,22 +98,26 @@ def patient_holdouts(
 
 
 @check_arguments
-def bootstrap_weights(patients: Patients, replicates: NonNegativeInt, *, rng: Generator) -> NDArray[np.int32]:
-    """Draw patients with replacement.
+def bootstrap_weights(
+    patients: Patients, replicates: NonNegativeInt, *, rng: Generator
+) -> NDArray[np.float64]:
+    """Reweight the patients at random: the Bayesian bootstrap.
+
+    No weight is 0, so a score that the data define is defined in every replicate, however rare its finding.
 
     Parameters
     ----------
     patients : (rows,)
         Each row's patient: names or numbers.
     replicates
-        How many draws of the whole cohort.
+        How many weightings of the whole cohort.
     rng
         The source of the draws.
 
     Returns
     -------
     (replicates, rows)
-        How often each row's patient was drawn.
+        The weight of each row's patient. In each replicate the patients' weights have a mean of 1.
 
     Examples
     --------
@@ -123,8 +127,7 @@ def bootstrap_weights(patients: Patients, replicates: NonNegativeInt, *, rng: Ge
     """
     names, patient_of_row = np.unique(np.asarray(patients), return_inverse=True)
     require(len(names), "bootstrap_weights", "patients", "name at least 1 patient", "none")
-    draws = rng.multinomial(len(names), np.full(len(names), 1 / len(names)), size=replicates)
-    return draws.astype(np.int32)[:, patient_of_row]
+    return len(names) * rng.dirichlet(np.ones(len(names)), size=replicates)[:, patient_of_row]
 
 
 @check_arguments

@@ -1,19 +1,21 @@
 """Free-response ROC: a sweep of the threshold for each image, then curves over any weighting of images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import PositiveFloat
 
+from pathdist.evaluation.intervals import Estimate, assumed_most, estimate_means, ratio, sum_by_patient
 from pathdist.mammo import _linking
 from pathdist.mammo.clusters import true_clusters
 from pathdist.mammo.marks import Floats, Marks, Spots
 from pathdist.settings import Array, Checked, check_arguments
 
 CROP_MM = 40.0
+FEWEST_FALSE_POSITIVES = 3
 _WEIGHTS = Array("replicates, sweeps", low=0)
 Weights = Annotated[ArrayLike | None, _WEIGHTS]
 Rates = Annotated[ArrayLike, Array("rates", low=0, high=np.inf)]
@@ -124,7 +126,7 @@ def sensitivity_at(sweeps: Sequence[Sweep], rates: Rates, weights: Weights = Non
     rates : (rates,)
         False positives an image.
     weights : (replicates, sweeps)
-        How often each sweep was drawn. The default is one row of ones.
+        Each sweep's weight, such as `bootstrap_weights`. The default is one row of ones.
 
     Returns
     -------
@@ -157,15 +159,36 @@ def sensitivity_at(sweeps: Sequence[Sweep], rates: Rates, weights: Weights = Non
     return sensitivity
 
 
+def estimate_curve(
+    by_image: Sequence[Sequence[Sweep]], patients: ArrayLike, rates: ArrayLike, replicates: Floats
+) -> Estimate:
+    """Estimate a curve from its `sensitivity_at`, first for the data as they are and then for replicates.
+
+    Each image has one sweep, or one for each of its crops.
+    """
+    truths = sum_by_patient([sum(len(sweep.hits) for sweep in own) for own in by_image], patients)
+    complete = sum(sweep.complete for own in by_image for sweep in own)
+    estimate = Estimate.of(replicates, truths[:, None])
+    # No replicate has a false positive above the highest seen, so the very start of a curve has no interval.
+    placed = np.multiply(rates, complete) >= FEWEST_FALSE_POSITIVES
+    low, high = (np.where(placed, end, np.nan) for end in (estimate.low, estimate.high))
+    return replace(estimate, low=low, high=high)
+
+
 def outcome_at(sweeps: Sequence[Sweep], threshold: float, weights: ArrayLike | None = None) -> Floats:
     """Return (replicates, 2): the sensitivity and the false positives an image at one threshold."""
     weights = np.ones((1, len(sweeps))) if weights is None else np.asarray(weights, np.float64)
-    counts = [
-        [(one.hits >= threshold).sum(), (one.false_positives >= threshold).sum(), len(one.hits), one.complete]
-        for one in sweeps
-    ]
-    totals = weights @ np.reshape(counts, (-1, 4))
-    return totals[:, :2] / np.where(totals[:, 2:] > 0, totals[:, 2:], np.nan)
+    events, chances = _outcome_counts(sweeps, threshold)
+    return ratio(weights @ events, weights @ chances)
+
+
+def estimate_outcome(
+    sweeps: Sequence[Sweep], threshold: float, patients: ArrayLike, weights: Floats
+) -> Estimate:
+    """Estimate the two figures of `outcome_at`."""
+    events, chances = _outcome_counts(sweeps, threshold)
+    most = 1, assumed_most(np.maximum(events[:, 1], 1))
+    return estimate_means(events, chances, patients, weights, np.array(most))
 
 
 def threshold_for(sweeps: Sequence[Sweep], rate: float) -> float:
@@ -173,6 +196,13 @@ def threshold_for(sweeps: Sequence[Sweep], rate: float) -> float:
     steps = np.sort(np.concatenate([sweep.false_positives for sweep in sweeps]))[::-1]
     allowed = int(rate * sum(sweep.complete for sweep in sweeps))
     return float(np.nextafter(steps[allowed], np.inf)) if allowed < len(steps) else _EVERY_SPOT
+
+
+def _outcome_counts(sweeps: Sequence[Sweep], threshold: float) -> tuple[Floats, Floats]:
+    """Return each sweep's (hits, false positives), and its (truths, complete images)."""
+    events = [[(one.hits >= threshold).sum(), (one.false_positives >= threshold).sum()] for one in sweeps]
+    chances = [[len(one.hits), one.complete] for one in sweeps]
+    return np.array(events, float).reshape(-1, 2), np.array(chances, float).reshape(-1, 2)
 
 
 def _sweep(

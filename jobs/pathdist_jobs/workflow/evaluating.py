@@ -1,13 +1,14 @@
 """What every task's `evaluate` shares: the rules of a fair comparison, and how its figures are reported."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pathdist.errors import RefusedError
-from pathdist.evaluation import percentile_interval
+from pathdist.evaluation.intervals import FEWEST_PATIENTS
 from pathdist_jobs.runtime.options import StrPath
 from pathdist_jobs.workflow.answers import Outputs, Sheet
 from pathdist_jobs.workflow.record import RunRecord
@@ -19,6 +20,7 @@ from pathdist_storage.tables.manifest import Case
 
 BOUNDS = ("value", "low", "high")
 SAVED_MODELS = "Saved models, on patients that they were not trained on."
+TOO_FEW = f"No interval for a score that rests on fewer than {FEWEST_PATIENTS} patients"
 PATIENTS_NAMED = 5
 
 Figure = tuple[str, str, str, NDArray[Any]]
@@ -58,11 +60,13 @@ def ok_for_all(results: Iterable[Sequence[Result]]) -> list[Result]:
     return [min(own, key=lambda result: result.ok) for own in zip(*results, strict=True)]
 
 
-def with_bounds(replicates: NDArray[Any]) -> NDArray[Any]:
-    """Return (..., `BOUNDS`) from replicates, of which the first is the data as they are."""
-    if not replicates.size:
-        return np.empty((*replicates.shape[1:], len(BOUNDS)))
-    return np.stack([replicates[0], *percentile_interval(replicates[1:])], axis=-1)
+def note_undefined(record: RunRecord, findings: Sequence[str], bounds: NDArray[Any], why: str) -> None:
+    """Name the findings whose (findings, `BOUNDS`) have no value, as ``why`` explains, or no interval."""
+    no_value, no_interval = np.isnan(bounds[:, :2]).T
+    if no_value.any():
+        record.note(f"{why}, and left out of its mean: {'; '.join(compress(findings, no_value))}.")
+    if (few := no_interval & ~no_value).any():
+        record.note(f"{TOO_FEW}: {'; '.join(compress(findings, few))}.")
 
 
 def add_figures(outputs: Outputs, figures: Iterable[Figure], column: str = "", group: str = "") -> None:

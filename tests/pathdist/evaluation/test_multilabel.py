@@ -35,7 +35,8 @@ def test_calibration_worked_by_hand():
     truth, probability = [[0], [1], [1], [1]], [[0.25], [0.25], [0.95], [1.0]]
     error = score_terms(truth, probability)[0, 0, TERM_METRICS.index("calibration_error")]
     np.testing.assert_allclose(error, (0.5 + 0.05) / 4)
-    np.testing.assert_allclose(calibration_sums(truth, probability)[0, [2, 9]], [[2, 0.5, 1], [2, 1.95, 2]])
+    sums = calibration_sums(truth, probability).sum(axis=0)
+    np.testing.assert_allclose(sums[[2, 9]], [[2, 0.5, 1], [2, 1.95, 2]])
 
 
 def test_a_term_with_one_class_or_no_rows_has_no_auc():

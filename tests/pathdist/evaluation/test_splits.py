@@ -27,11 +27,12 @@ def test_holdouts_train_on_the_stated_share_whatever_the_row_order():
     assert (len(set(trained(PATIENTS))), set(map(len, trained(PATIENTS)))) == (10, {9})
 
 
-def test_the_bootstrap_draws_whole_patients():
+def test_the_bootstrap_weights_whole_patients_and_drops_none():
     weights = bootstrap_weights(["b", "a", "b", "c"], 200, rng=np.random.default_rng(0))
     np.testing.assert_array_equal(weights[:, 0], weights[:, 2])
-    assert set(weights[:, 1:].sum(axis=1)) == {3}
-    assert set(weights[:, 0]) == {0, 1, 2, 3}
+    np.testing.assert_allclose(weights[:, 1:].sum(axis=1), 3)
+    assert weights.min() > 0
+    assert weights[:, 0].var() == pytest.approx((3 - 1) / (3 + 1), abs=0.1)
 
 
 def test_intervals_ignore_undefined_replicates():

@@ -91,5 +91,5 @@ def evaluate(
     else:
         comparison = cross_validate(executor, record, variants, labelled, values, seed)
     chosen = next(iter(variants.values()))
-    answers, outputs = score(executor, inputs.cases, comparison, chosen.evaluation.replicates, seed)
+    answers, outputs = score(executor, record, inputs.cases, comparison, chosen.evaluation.replicates, seed)
     return workflow.publish(executor, record, inputs, answers, outputs, chosen, seed)

@@ -50,14 +50,25 @@ class HeldOutPredictions:
 
 @dataclass(frozen=True)
 class Comparison:
-    """``majority`` is shaped as each prediction's probability. The rounds are ``splits`` runs of repeats."""
+    """``majority`` is shaped as each prediction's probability. The rounds are ``splits`` runs of repeats.
+
+    ``folds`` is (rounds, cohort rows): which of its round's splits held each row out. A term is
+    ``untested`` if no split can both learn it and score it.
+    """
 
     cohort: Cohort
     described: list[Described]
     predictions: list[HeldOutPredictions]
     majority: NDArray[Any]
+    folds: NDArray[np.intp]
+    untested: NDArray[np.bool_]
     protocol: str
     splits: int = 1
+
+    @property
+    def reuses_patients(self) -> bool:
+        """Whether patients who are scored also trained the models that score others."""
+        return self.splits > 1 or bool(self.folds.any())
 
 
 def apply_models(
@@ -92,7 +103,8 @@ def apply_models(
         located = {row: regions[~np.isnan(regions[:, 0])] for row, regions in located.items()}
         predictions.append(HeldOutPredictions(str(model.path), "", probability, [located], masked))
     majority = np.broadcast_to(np.take(models[0].about["prevalence"], columns[0]), probability.shape)
-    return Comparison(cohort, masks[0][1], predictions, majority, SAVED_MODELS)
+    folds, untested = np.zeros(probability.shape[:2], np.intp), np.zeros(len(terms), bool)
+    return Comparison(cohort, masks[0][1], predictions, majority, folds, untested, SAVED_MODELS)
 
 
 def cross_validate(
@@ -116,17 +128,33 @@ def cross_validate(
     terms = terms_to_learn(record, cohort, settings.min_patients)
     cohort = replace(cohort, terms=[cohort.terms[term] for term in terms], targets=cohort.targets[:, terms])
     rounds, protocol = _rounds(cohort, settings.evaluation, seed)
+    folds = np.zeros((len(rounds), len(cohort.rows)), np.intp)
     majority = np.full((len(rounds), *cohort.targets.shape), np.nan, np.float32)
     for number, (_, splits) in enumerate(rounds):
-        for train, test in splits:
+        for fold, (train, test) in enumerate(splits):
+            folds[number, test] = fold
             majority[number, test] = np.nan_to_num(mean_defined(cohort.targets[train], axis=0))
     predictions = []
     for (method, maker), own in variants.items():
         masked, described = ways[way(own)]
         prevalence = HeldOutPredictions(method, maker, majority.copy(), [], masked)
         predictions.append(_predicted(executor, prevalence, cohort, described, own, rounds, seed))
+    untested = _untested(cohort, rounds, settings.min_patients)
     split_count = len(rounds) // settings.evaluation.repeats
-    return Comparison(cohort, ways[way(settings)][1], predictions, majority, protocol, split_count)
+    return Comparison(
+        cohort, ways[way(settings)][1], predictions, majority, folds, untested, protocol, split_count
+    )
+
+
+def _untested(cohort: Cohort, rounds: Sequence[Round], min_patients: int) -> NDArray[np.bool_]:
+    """Find the terms of which no split that learns them holds out a patient with them, or none without."""
+    tested = np.zeros((2, len(cohort.terms)), bool)
+    for _, splits in rounds:
+        for train, test in splits:
+            learnt = cohort.learnable(min_patients, train)
+            for value in (0, 1):
+                tested[value, learnt] |= cohort.patients_with(value, test)[learnt] > 0
+    return ~(tested[0] & tested[1])
 
 
 def _predicted(
@@ -140,7 +168,7 @@ def _predicted(
 ) -> HeldOutPredictions:
     """Fill in predictions that so far give each term its prevalence.
 
-    A term that a split cannot learn keeps that, and still counts: to drop it would flatter.
+    A split that cannot learn a term keeps that, and counts if another can: to drop it would flatter.
     """
     asked, places = [], []
     for number, (repeat, splits) in enumerate(rounds):
@@ -181,7 +209,7 @@ def _rounds(cohort: Cohort, settings: EvaluationSettings, seed: int) -> tuple[li
     rng = np.random.default_rng(seed)
     if settings.protocol == "folds":
         together = [patient_folds(cohort.groups, settings.folds, rng=rng, strata=cohort.targets)]
-        protocol = f"{len(together[0])}-fold cross-validation by patient, scored on all folds together"
+        protocol = f"{len(together[0])}-fold cross-validation by patient, with AUC ranked within each fold"
     else:
         splits = patient_holdouts(cohort.groups, settings.train_share, settings.splits, rng=rng)
         together = [[split] for split in splits]

@@ -72,9 +72,16 @@ class MaskedRegions:
         return cls(list(values), present), described
 
     def scored(
-        self, rounds: Sequence[Mapping[int, NDArray[Any]]], groups: Mapping[int, int], terms: Sequence[str]
+        self,
+        rounds: Sequence[Mapping[int, NDArray[Any]]],
+        groups: Mapping[int, int],
+        folds: NDArray[Any],
+        terms: Sequence[str],
     ) -> Scored | None:
-        """Lay out each round's (regions, terms) by case for the scoring stage, one row a region."""
+        """Lay out each round's (regions, terms) by case for the scoring stage, one row a region.
+
+        ``folds`` is (rounds, cases), with the cases in the order of ``groups``.
+        """
         rows = [row for row in groups if row in self.present]
         if len({groups[row] for row in rows}) < 2:
             return None
@@ -85,5 +92,10 @@ class MaskedRegions:
                 truth[:, column] = present[:, self.keys.index(key)]
         unseen = {row: np.full((len(self.present[row]), len(terms)), np.nan) for row in rows}
         probability = [np.concatenate([each.get(row, unseen[row]) for row in rows]) for each in rounds]
-        patients = np.repeat([groups[row] for row in rows], [len(unseen[row]) for row in rows])
-        return {"probability": np.array(probability, np.float32), "truth": truth, "groups": patients}
+        regions = [len(self.present.get(row, ())) for row in groups]
+        return {
+            "probability": np.array(probability, np.float32),
+            "truth": truth,
+            "groups": np.repeat(list(groups.values()), regions),
+            "folds": folds.repeat(regions, axis=1),
+        }

@@ -1,31 +1,33 @@
 """From held-out probabilities to scores with patient-bootstrap intervals, beside the majority baseline."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pathdist.evaluation import TERM_METRICS
-from pathdist.evaluation.multilabel import mean_defined
+from pathdist.evaluation.intervals import CROSS_VALIDATION_SPREAD, Estimate, ratio
+from pathdist.evaluation.multilabel import calibration_sums, estimate_bins, mean_defined
 from pathdist_jobs.biopsy._evaluate.held_out import Comparison
 from pathdist_jobs.biopsy._evaluate.report import score_sections
 from pathdist_jobs.biopsy.cases import Annotated
 from pathdist_jobs.biopsy.outputs import answer_for
 from pathdist_jobs.biopsy.report import case_pictures
-from pathdist_jobs.biopsy.stages.scoring import Scored, score_round
+from pathdist_jobs.biopsy.stages.scoring import Replicates, Scored, score_round
 from pathdist_jobs.biopsy.terms import TRUTH
 from pathdist_jobs.runtime.executor import whole
-from pathdist_jobs.workflow import Answer, Executor, Outputs, Sheet
-from pathdist_jobs.workflow.evaluating import BOUNDS, Figure, add_figures, with_bounds
+from pathdist_jobs.workflow import Answer, Executor, Outputs, RunRecord, Sheet
+from pathdist_jobs.workflow.evaluating import BOUNDS, Figure, add_figures, note_undefined
 from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset
-from pathdist_storage.store.handles import load_all
+from pathdist_storage.store.handles import Result, load_all
 from pathdist_storage.tables.manifest import Case
 
 BASELINE = "majority"
+AUC = TERM_METRICS.index("auc")
 MACRO_NAMES = ("hamming_accuracy", "macro_auc", "macro_average_precision", *TERM_METRICS[3:])
 VARIABLES = TRUTH | {
     "probability": variable("learner image term", "float32", "held-out probability, the mean over rounds"),
@@ -45,7 +47,12 @@ VARIABLES = TRUTH | {
 
 
 def score(
-    executor: Executor, cases: Sequence[Case], comparison: Comparison, replicates: int, seed: int
+    executor: Executor,
+    record: RunRecord,
+    cases: Sequence[Case],
+    comparison: Comparison,
+    replicates: int,
+    seed: int,
 ) -> tuple[list[Answer], Outputs]:
     cohort, predictions, terms = comparison.cohort, comparison.predictions, comparison.cohort.terms
     names = [*(each.name for each in predictions), BASELINE]
@@ -55,8 +62,13 @@ def score(
     probability = np.full((len(names), *truth.shape), np.nan)
     probability[:, cohort.rows] = mean_defined(rounds, axis=1)
     values = {"truth": truth, "probability": probability, "patients_with": cohort.patients_with(1)}
+    rounds[..., comparison.untested] = np.nan
+    # Prevalence differs a little between folds; that must not pass for a ranking of the images.
+    rounds[-1] = np.where(np.isnan(rounds[-1]), np.nan, mean_defined(rounds[-1], axis=1)[:, None])
     values |= _scores(executor, comparison, rounds, replicates, seed)
+    values |= _calibration(comparison, rounds, replicates, seed)
     values |= _region_scores(executor, comparison, replicates, seed)
+    _note_undefined(record, comparison, values)
     dataset = declared_dataset(
         VARIABLES, values, learner=names, term=terms, metric=list(TERM_METRICS), bound=list(BOUNDS)
     )
@@ -99,40 +111,52 @@ def _figures(values: dict[str, NDArray[Any]], names: Sequence[str], terms: Seque
             yield from ((name, term, metric, figure) for metric, figure in figures.items())
 
 
+def _note_undefined(record: RunRecord, comparison: Comparison, values: dict[str, NDArray[Any]]) -> None:
+    terms, untested = comparison.cohort.terms, comparison.untested
+    auc, tested = values["per_term"][0, :, AUC], list(compress(terms, ~untested))
+    why = "Every score is undefined for a term so rare that no split can both learn it and test it"
+    note_undefined(record, list(compress(terms, untested)), auc[untested], why)
+    why = "AUC is undefined where no model was tested both with a term and without it"
+    note_undefined(record, tested, auc[~untested], why)
+    if "region_auc" in values:
+        why = "Region AUC is undefined where the masks do not have regions both with a term and without it"
+        note_undefined(record, tested, values["region_auc"][0, ~untested], why)
+
+
 def _scores(
     executor: Executor, comparison: Comparison, probability: NDArray[Any], replicates: int, seed: int
 ) -> dict[str, NDArray[Any]]:
     cohort, (methods, rounds) = comparison.cohort, probability.shape[:2]
-    # Prevalence differs a little between folds; that must not pass for a ranking of the images.
-    baseline = probability[-1]
-    probability[-1] = np.where(np.isnan(baseline), np.nan, mean_defined(baseline, axis=1)[:, None])
-    scored = executor.share(
-        Scored(probability=probability, truth=cohort.targets, groups=cohort.groups), cohort.used
-    )
+    data = Scored(probability=probability, truth=cohort.targets, groups=cohort.groups, folds=comparison.folds)
+    scored = executor.share(data, cohort.used)
     indices = ([(method, number) for number in range(rounds)] for method in range(methods))
     results = whole(
         executor.map_groups(score_round, indices, scored=scored, replicates=replicates, seed=seed)
     )
-    values: dict[str, list[Any]] = defaultdict(list)
-    macros = []
-    for records in map(load_all, results):
-        by_round = np.array([record.scores for record in records])
-        scores = mean_defined(by_round, axis=0)
-        weight, predicted, observed = np.sum([record.calibration for record in records], axis=0).transpose(
-            2, 0, 1
-        )
-        weight = np.where(weight > 0, weight, np.nan)
-        macros.append(mean_defined(scores, axis=1))
-        values["per_term"].append(with_bounds(scores))
-        values["macro"].append(with_bounds(macros[-1]))
-        values["difference"].append(with_bounds(macros[-1] - macros[0]))
-        values["predicted"].append(predicted[0] / weight[0])
-        values["observed"].append(with_bounds(observed / weight))
-        if comparison.splits > 1:
-            accuracy = by_round[:, 0, :, 0].reshape(comparison.splits, -1, len(cohort.terms)).mean(axis=1)
-            values["variance"].append(accuracy.var(axis=0, ddof=1))
-            values["macro_variance"].append(mean_defined(accuracy, axis=1).var(ddof=1))
-    return {name: np.array(each) for name, each in values.items()}
+    per_term = Estimate.stack([_over_rounds(own, comparison) for own in results])
+    macro = per_term.macro(axis=1)
+    values = {"per_term": per_term.bounds(), "macro": macro.bounds()}
+    values["difference"] = macro.less(macro.take([0] * methods)).bounds()
+    # The first learner differs from itself by nothing, whatever the patients.
+    values["difference"][0] *= 0
+    if comparison.splits > 1:
+        by_round = np.array([[each.value[:, 0] for each in load_all(own, "value")] for own in results])
+        accuracy = by_round.reshape(methods, comparison.splits, -1, len(cohort.terms)).mean(axis=2)
+        values["variance"] = accuracy.var(axis=1, ddof=1)
+        values["macro_variance"] = mean_defined(accuracy, axis=2).var(axis=1, ddof=1)
+    return values
+
+
+def _calibration(
+    comparison: Comparison, probability: NDArray[Any], replicates: int, seed: int
+) -> dict[str, NDArray[Any]]:
+    cohort, predicted, observed = comparison.cohort, [], []
+    for rounds in probability:
+        sums = np.sum([calibration_sums(cohort.targets, each) for each in rounds], axis=0)
+        predicted.append(ratio(sums[..., 1].sum(axis=0), sums[..., 0].sum(axis=0)))
+        bins = estimate_bins(sums, cohort.groups, replicates, rng=np.random.default_rng(seed))
+        observed.append(_for_protocol(bins, comparison).bounds())
+    return {"predicted": np.array(predicted), "observed": np.array(observed)}
 
 
 def _region_scores(
@@ -140,15 +164,29 @@ def _region_scores(
 ) -> dict[str, NDArray[Any]]:
     cohort, predictions = comparison.cohort, comparison.predictions
     groups = dict(zip(cohort.rows, cohort.groups.tolist(), strict=True))
-    auc = np.full((replicates + 1, len(predictions) + 1, len(cohort.terms)), np.nan)
+    per_term = np.full((len(predictions) + 1, len(cohort.terms), len(BOUNDS)), np.nan)
+    macro = per_term[:, 0].copy()
     for row, held_out in enumerate(predictions):
-        scored = held_out.masked.scored(held_out.located, groups, cohort.terms)
+        scored = held_out.masked.scored(held_out.located, groups, comparison.folds, cohort.terms)
         if scored is None:
             return {}
+        scored["probability"][..., comparison.untested] = np.nan
         rounds = np.ndindex(len(held_out.located))
         results = executor.map(
             score_round, rounds, scored=executor.share(scored, cohort.used), replicates=replicates, seed=seed
         )
-        scores = mean_defined([result.load().scores for result in results], axis=0)
-        auc[:, row] = scores[..., TERM_METRICS.index("auc")]
-    return {"region_auc": with_bounds(auc), "macro_region_auc": with_bounds(mean_defined(auc, axis=2))}
+        auc = _over_rounds(results, comparison).take(AUC, axis=1)
+        per_term[row], macro[row] = auc.bounds(), auc.macro().bounds()
+    return {"region_auc": per_term, "macro_region_auc": macro}
+
+
+def _over_rounds(results: Sequence[Result[Replicates]], comparison: Comparison) -> Estimate:
+    rounds = []
+    for each in load_all(results):
+        limits = np.stack([np.zeros_like(each.value), np.ones_like(each.value)])
+        rounds.append(Estimate(each.value[None], each.low, each.high, each.shares, limits))
+    return _for_protocol(Estimate.stack(rounds).mean(), comparison)
+
+
+def _for_protocol(estimate: Estimate, comparison: Comparison) -> Estimate:
+    return estimate.widened(CROSS_VALIDATION_SPREAD) if comparison.reuses_patients else estimate

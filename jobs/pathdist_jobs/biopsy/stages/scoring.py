@@ -17,8 +17,6 @@ from pathdist_storage.readers import pictures
 from pathdist_storage.sources.source import Source
 from pathdist_storage.store.handles import Result, Shared
 
-REPLICATES_AT_ONCE = 128
-
 
 class Split(NamedTuple):
     estimator: Result[FittedEstimator]
@@ -68,29 +66,28 @@ def count_mask(image: MaskedImage, *, values: tuple[int, ...]) -> MaskCounts:
 
 
 class Scored(TypedDict):
-    """(..., rows, terms) probabilities, their (rows, terms) truth, and each row's patient."""
+    """(..., rounds, rows, terms) probabilities, their (rows, terms) truth, each row's patient, and the
+    (rounds, rows) fold that it was held out in."""
 
     probability: Array
     truth: Array
     groups: Array
+    folds: Array
 
 
 class Replicates(Record):
-    scores: Array = stored("replicate term metric", "float32", "replicate 0 is the data as they are")
-    calibration: Array = stored("replicate bin sum", "float32", "weight, predicted and true positives")
+    value: Array = stored("term metric", "float64", "the score of the data as they are")
+    low: Array = stored("replicate term metric", "float32", "replicates behind its interval's lower end")
+    high: Array = stored("replicate term metric", "float32", "those behind its upper end")
+    shares: Array = stored("group term metric", "float32", "each patient's share of the score")
 
 
-@stage("biopsy-scores", 1, batch=4)
+@stage("biopsy-scores", 2, batch=4)
 def score_round(index: tuple[int, ...], *, scored: Shared[Scored], replicates: int, seed: int) -> Replicates:
-    """Score one round of one method. Every round draws the same patients, so differences are paired."""
-    data = scored.load()
-    probability, truth = data["probability"][index], data["truth"]
-    patients, patient_of_row = np.unique(data["groups"], return_inverse=True)
-    drawn = evaluation.bootstrap_weights(patients, replicates, rng=np.random.default_rng(seed))
-    draws = np.vstack([np.ones_like(drawn[:1]), drawn])
-    scores, calibration = [], []
-    for first in range(0, len(draws), REPLICATES_AT_ONCE):
-        weights = draws[first : first + REPLICATES_AT_ONCE, patient_of_row]
-        scores.append(evaluation.score_terms(truth, probability, weights))
-        calibration.append(evaluation.multilabel.calibration_sums(truth, probability, weights))
-    return Replicates(scores=np.concatenate(scores), calibration=np.concatenate(calibration))
+    """Score one round of one method. Every round weights the patients alike, so differences are paired."""
+    data, rng = scored.load(), np.random.default_rng(seed)
+    truth, probability, folds = data["truth"], data["probability"][index], data["folds"][index[-1]]
+    found = evaluation.multilabel.estimate_terms(
+        truth, probability, data["groups"], replicates, rng=rng, folds=folds
+    )
+    return Replicates(value=found.value[0], low=found.low, high=found.high, shares=found.shares)

@@ -8,21 +8,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pathdist.mammo.froc import Sweep, threshold_for
+from pathdist.evaluation import bootstrap_weights
+from pathdist.evaluation.intervals import FEWEST_PATIENTS, Estimate
+from pathdist.mammo.froc import FEWEST_FALSE_POSITIVES, Sweep, estimate_curve, estimate_outcome, threshold_for
 from pathdist.mammo.settings import MammoSettings
 from pathdist_jobs.mammo._evaluate.held_out import Comparison
-from pathdist_jobs.mammo._evaluate.report import score_sections
+from pathdist_jobs.mammo._evaluate.report import TABLE_RATES, score_sections
 from pathdist_jobs.mammo.cohort import Marked, sweep_all
 from pathdist_jobs.mammo.outputs import answer_for, outputs_for
 from pathdist_jobs.mammo.report import painter
 from pathdist_jobs.mammo.stages.detection import Detections, ScoredSpots, clustered
 from pathdist_jobs.mammo.stages.reading import Geometry
-from pathdist_jobs.mammo.stages.scoring import LINKS_MM, RATES, Block, Replicates, bootstrap
+from pathdist_jobs.mammo.stages.scoring import LINKS_MM, RATES, Block, Sweeps, bootstrap, by_curves
 from pathdist_jobs.workflow import Answer, Dataset, Executor, Outputs, RunRecord, Sheet
-from pathdist_jobs.workflow.evaluating import BOUNDS, Figure, add_figures, with_bounds
+from pathdist_jobs.workflow.evaluating import BOUNDS, TOO_FEW, Figure, add_figures
 from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset
-from pathdist_storage.store.handles import Result, load_all, load_any
+from pathdist_storage.store.handles import load_all, load_any
 
 BLOCK_REPLICATES = 1000
 CURVES = (
@@ -62,24 +64,24 @@ def score(
     ]
     groups = marked.groups(comparison.rows)
 
-    def replicates(rounds: Sequence[list[list[Result]]], *, by_image: bool = False) -> list[NDArray[Any]]:
-        """Return the sensitivities and outcomes as (replicates, methods, ...); replicate 0 is the data."""
+    def replicates(*, by_image: bool = False) -> NDArray[Any]:
+        """Return the sensitivities as (replicates, methods, curves, rates); replicate 0 is the data."""
         starts = range(0, evaluation.replicates, BLOCK_REPLICATES)
         blocks = [
-            Block(own, each.threshold or 0.0, number, min(BLOCK_REPLICATES, evaluation.replicates - start))
-            for each, own in zip(predictions, rounds, strict=True)
+            Block(own, number, min(BLOCK_REPLICATES, evaluation.replicates - start))
+            for own in swept
             for number, start in enumerate(starts)
         ]
         drawn = load_all(executor.map(bootstrap, blocks, groups=groups, by_image=by_image, seed=seed))
-        joined = [np.concatenate([getattr(block, name) for block in drawn]) for name in Replicates.fields]
-        return [np.stack(np.split(values, len(predictions)), axis=1) for values in joined]
+        joined = np.concatenate([block.sensitivity for block in drawn], dtype=float)
+        return np.stack(np.split(joined, len(predictions)), axis=1)
 
-    curves, outcomes = replicates(swept)
+    curves = _estimated_curves(replicates(), load_all(swept[0][0]), groups)
     pairs = list(itertools.combinations(range(len(predictions)), 2))
     first, second = np.reshape(pairs, (-1, 2)).astype(np.intp).T
     values = {
-        "sensitivity": with_bounds(curves),
-        "difference": with_bounds(curves[:, first] - curves[:, second]),
+        "sensitivity": curves.bounds(),
+        "difference": curves.take(first).less(curves.take(second)).bounds(),
     }
     # An operating point belongs to the model's own linking distance.
     own = [
@@ -88,10 +90,16 @@ def score(
         else sweep_all(executor, each.rounds, truths, (each.link_mm,), strict=evaluation.strict)
         for each, rounds in zip(predictions, swept, strict=True)
     ]
+    whole_images = [[each.image[-1][0] for each in load_all(rounds[0], "image")] for rounds in own]
     if predictions[0].threshold is not None:
-        values["outcome"] = with_bounds(outcomes if own == swept else replicates(own)[1])
+        weights = bootstrap_weights(groups, evaluation.replicates, rng=np.random.default_rng(seed))
+        outcomes = [
+            estimate_outcome(sweeps, each.threshold or 0.0, groups, weights)
+            for each, sweeps in zip(predictions, whole_images, strict=True)
+        ]
+        values["outcome"] = Estimate.stack(outcomes).bounds()
     if evaluation.paper_tables:
-        drawn = np.ma.masked_invalid(replicates(swept, by_image=True)[0][1:])
+        drawn = np.ma.masked_invalid(replicates(by_image=True)[1:])
         values["resampled"] = np.ma.stack([drawn.mean(axis=0), drawn.std(axis=0)], axis=-1).filled(np.nan)
     names = [each.name for each in predictions]
     scores = declared_dataset(
@@ -106,8 +114,7 @@ def score(
         statistic=["mean", "sd"],
     )
 
-    sweeps = [each.image[-1][0] for each in load_all(own[0][0], "image")]
-    threshold = predictions[0].threshold
+    sweeps, threshold = whole_images[0], predictions[0].threshold
     if threshold is None:
         threshold = threshold_for(sweeps, settings.training.false_positives_per_image)
     first_round = load_all(predictions[0].rounds[0], *ScoredSpots.fields)
@@ -134,10 +141,33 @@ def score(
         f"false positives are counted on the {complete} complete images."
     )
     record.note(counts)
+    _note_undefined(record, sweeps, groups)
     outputs.sections = [*score_sections(scores, f"{comparison.protocol} {counts}"), *comparison.tables]
     if record.out:
         outputs.pictures = painter(executor, marked.images, comparison.views, found, marked.marks)
     return answers, outputs
+
+
+def _estimated_curves(replicates: NDArray[Any], swept: Sequence[Sweeps], groups: NDArray[Any]) -> Estimate:
+    """Estimate (methods, curves, rates). Any method's ``swept`` will do: only their truths are counted."""
+    by_curve = list(by_curves(swept))
+    by_method = [
+        [estimate_curve(sweeps, groups, RATES, drawn) for sweeps, drawn in zip(by_curve, own, strict=True)]
+        for own in replicates.transpose(1, 2, 0, 3)
+    ]
+    return Estimate.stack(list(map(Estimate.stack, by_method)))
+
+
+def _note_undefined(record: RunRecord, sweeps: Sequence[Sweep], groups: NDArray[Any]) -> None:
+    with_clusters = len(set(groups[[len(sweep.hits) > 0 for sweep in sweeps]]))
+    if not with_clusters:
+        record.note("Sensitivity to clusters is undefined, as none is marked.")
+    elif with_clusters < FEWEST_PATIENTS:
+        record.note(f"{TOO_FEW}: sensitivity to clusters.")
+    elif sum(sweep.complete for sweep in sweeps) * min(TABLE_RATES) < FEWEST_FALSE_POSITIVES:
+        record.note(
+            f"No interval at a rate that allows under {FEWEST_FALSE_POSITIVES} false positives in all."
+        )
 
 
 def _judged(answer: Answer, sweep: Sweep, threshold: float) -> Answer:

@@ -1,5 +1,6 @@
 """Sweeping the threshold against the marks, FROC curves under the bootstrap, and the papers' costs."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from pathdist_storage.encoding.schema import Array, Record, stored
 from pathdist_storage.store.handles import Result, load_all
 
 SCORING_VERSION = 1
+BOOTSTRAP_VERSION = 2
 LINKS_MM = (2.0, 3.0, 4.0)
 RATES = 2 ** (np.arange(-16, 21) / 4)
 PAPER_DRAW_SHARE = 30 / 70
@@ -46,47 +48,48 @@ def sweep_image(item: ScoredImage, *, links_mm: tuple[float, ...], strict: bool)
     )
 
 
+def by_curves(images: Sequence[Sweeps]) -> Iterator[list[list["mammo.Sweep"]]]:
+    """Yield, for each curve, the sweeps of each image."""
+    for protocol in Sweeps.fields:
+        for link in range(len(getattr(images[0], protocol))):
+            yield [getattr(image, protocol)[link] for image in images]
+
+
 @dataclass(frozen=True)
 class Block:
     """Replicates of one method's curves, averaged over its rounds. Block 0 is the data as they are."""
 
     rounds: list[list[Result[Sweeps]]]
-    threshold: float
     number: int
     replicates: int
 
 
 class Replicates(Record):
     sensitivity: Array = stored("replicate curve rate", "float32", "at each false-positive rate")
-    outcome: Array = stored("replicate figure", "float32", "sensitivity and rate at the threshold")
 
 
-@stage("mammo-replicates", SCORING_VERSION)
+@stage("mammo-replicates", (SCORING_VERSION, BOOTSTRAP_VERSION))
 def bootstrap(block: Block, *, groups: NDArray[np.str_], by_image: bool, seed: int) -> Replicates:
     """Every method's block of one number draws the same patients, so differences are paired."""
     rng = np.random.default_rng([seed, block.number])
     if by_image:
         drawn = max(round(PAPER_DRAW_SHARE * len(groups)), 1)
-        weights = rng.multinomial(drawn, np.full(len(groups), 1 / len(groups)), block.replicates)
-    else:
-        weights = evaluation.bootstrap_weights(groups, block.replicates, rng=rng)  # type: ignore[assignment]
-    if block.number == 0:
-        weights = np.vstack([np.ones_like(weights[:1]), weights])
-    curves, outcomes = [], []
-    for results in block.rounds:
-        records = load_all(results)
-        for protocol in Sweeps.fields:
-            for link in range(len(getattr(records[0], protocol))):
-                per_image = [getattr(record, protocol)[link] for record in records]
-                sweeps = [sweep for own in per_image for sweep in own]
-                curves.append(
-                    mammo.sensitivity_at(sweeps, RATES, weights.repeat(list(map(len, per_image)), axis=1))
-                )
-        outcomes.append(
-            mammo.froc.outcome_at([record.image[-1][0] for record in records], block.threshold, weights)
+        weights = rng.multinomial(drawn, np.full(len(groups), 1 / len(groups)), block.replicates).astype(
+            float
         )
+    else:
+        weights = evaluation.bootstrap_weights(groups, block.replicates, rng=rng)
+    if block.number == 0:
+        weights = evaluation.intervals.with_data_first(weights)
+    curves = []
+    for results in block.rounds:
+        for per_image in by_curves(load_all(results)):
+            sweeps = [sweep for own in per_image for sweep in own]
+            curves.append(
+                mammo.sensitivity_at(sweeps, RATES, weights.repeat(list(map(len, per_image)), axis=1))
+            )
     curves = np.reshape(curves, (len(block.rounds), -1, len(weights), len(RATES))).mean(axis=0)
-    return Replicates(sensitivity=np.swapaxes(curves, 0, 1), outcome=np.mean(outcomes, axis=0))
+    return Replicates(sensitivity=np.swapaxes(curves, 0, 1))
 
 
 class Trial(NamedTuple):

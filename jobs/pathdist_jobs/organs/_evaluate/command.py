@@ -73,5 +73,5 @@ def evaluate(
         comparison = apply_models(executor, record, models, inputs.cases, named or classes_of(models[0]))
     else:
         comparison = cross_validate(executor, record, inputs.cases, named, chosen, seed)
-    answers, outputs = score(executor, inputs.cases, comparison, chosen, seed)
+    answers, outputs = score(executor, record, inputs.cases, comparison, chosen, seed)
     return workflow.publish(executor, record, inputs, answers, outputs, chosen, seed)

@@ -2,13 +2,16 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pathdist.evaluation import MASK_METRICS, bootstrap_weights
+from pathdist.evaluation.intervals import Estimate
 from pathdist.evaluation.multilabel import mean_defined
+from pathdist.evaluation.segmentation import estimate_masks
 from pathdist.organs.settings import OrgansSettings
 from pathdist_jobs.organs._evaluate.held_out import Comparison, HeldOutPredictions
 from pathdist_jobs.organs._evaluate.report import score_sections
@@ -16,8 +19,8 @@ from pathdist_jobs.organs.inputs import input_of
 from pathdist_jobs.organs.outputs import Findings
 from pathdist_jobs.organs.report import plane_pictures
 from pathdist_jobs.organs.stages.scoring import SegmentedScan, score_scan
-from pathdist_jobs.workflow import Answer, Executor, Outputs, Sheet
-from pathdist_jobs.workflow.evaluating import BOUNDS, Figure, add_figures, ok_for_all, with_bounds
+from pathdist_jobs.workflow import Answer, Executor, Outputs, RunRecord, Sheet
+from pathdist_jobs.workflow.evaluating import BOUNDS, Figure, add_figures, note_undefined, ok_for_all
 from pathdist_jobs.workflow.patients import patient_groups
 from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset
@@ -33,7 +36,12 @@ VARIABLES = {
 
 
 def score(
-    executor: Executor, cases: Sequence[Case], comparison: Comparison, settings: OrgansSettings, seed: int
+    executor: Executor,
+    record: RunRecord,
+    cases: Sequence[Case],
+    comparison: Comparison,
+    settings: OrgansSettings,
+    seed: int,
 ) -> tuple[list[Answer], Outputs]:
     """Score every round. The masks, volumes and pictures shown are those of the first."""
     learners, names = list(comparison.rounds), [names[0] for names in comparison.classes.values()]
@@ -51,13 +59,15 @@ def score(
             by_scan[learner, rows] = mean_defined(by_round, axis=0)
         true_volume[rows] = _stacked(outcomes, rows, "true_volume")
     usable = [cases[row] for row in rows]
-    per_class = _resampled(by_scan[:, rows], usable, settings.evaluation.replicates, seed)
+    per_class = _estimated(by_scan[:, rows], usable, settings.evaluation.replicates, seed)
     values = {
         "score": by_scan,
         "true_volume_ml": true_volume,
-        "per_class": with_bounds(per_class),
-        "macro": with_bounds(mean_defined(per_class, axis=2)),
+        "per_class": per_class.bounds(),
+        "macro": per_class.macro(axis=1).bounds(),
     }
+    for own in values["per_class"]:
+        _note_undefined(record, names, own)
     coordinates = {"learner": learners, "class": names, "metric": list(MASK_METRICS), "bound": list(BOUNDS)}
     dataset = declared_dataset(VARIABLES, values, **coordinates)
 
@@ -110,13 +120,19 @@ def _stacked(results: Sequence[Result], rows: Sequence[int], name: str) -> NDArr
     return np.array([getattr(record, name) for record in load_all([results[row] for row in rows], name)])
 
 
-def _resampled(score: NDArray[Any], cases: Sequence[Case], replicates: int, seed: int) -> NDArray[np.float64]:
-    """Return (1 + replicates, learners, classes, metrics) means: the cases as they are, then each draw."""
-    weights = np.ones((1 + replicates, len(cases)))
-    if cases:
-        weights[1:] = bootstrap_weights(patient_groups(cases), replicates, rng=np.random.default_rng(seed))
-    sums, counts = (np.tensordot(weights, each, (1, 1)) for each in (np.nan_to_num(score), ~np.isnan(score)))
-    return sums / np.where(counts > 0, counts, np.nan)
+def _estimated(score: NDArray[Any], cases: Sequence[Case], replicates: int, seed: int) -> Estimate:
+    """Estimate the (learners, classes, metrics) means over the cases."""
+    patients, rng = patient_groups(cases), np.random.default_rng(seed)
+    weights = bootstrap_weights(patients, replicates, rng=rng) if cases else np.empty((replicates, 0))
+    return estimate_masks(score.swapaxes(0, 1), patients, weights)
+
+
+def _note_undefined(record: RunRecord, names: Sequence[str], per_class: NDArray[Any]) -> None:
+    dice, distance = (per_class[:, MASK_METRICS.index(name)] for name in ("dice", "hausdorff_95_mm"))
+    note_undefined(record, names, dice, "Every score is undefined for an organ that no scan has contoured")
+    contoured = ~np.isnan(dice[:, 0])
+    why = "The Hausdorff distance is undefined for an organ that was always missed"
+    note_undefined(record, list(compress(names, contoured)), distance[contoured], why)
 
 
 def _with_dice(details: Sequence[str], dice: NDArray[np.float64]) -> list[str]:
