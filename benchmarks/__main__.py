@@ -16,7 +16,7 @@ SUITES = {
         ["mammo_classifiers", "organs_tree", "organs_peer --trees 2,20 --scans 3", "organs_scale", "archive"],
     ),
     "accuracy": (
-        ["faults"],
+        ["faults", "coverage"],
         [
             *("biopsy_accuracy", "biopsy_bags", "biopsy_ncut", "mammo_accuracy", "organs_accuracy"),
             *("organs_peer --sets horses", "organs_peer --sets ct,hippocampus --trees 20", "organs_flags"),
