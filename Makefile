@@ -1,20 +1,25 @@
 PYTHON ?= python3
+PYTHON_3_13 ?= python3.13
 BIN := .venv/bin
 INSTALLED := .venv/installed
+QUICK := --numprocesses 2 --dist loadfile -m "not slow"
 
-.PHONY: demo test test-slow test-encoders lint bench accuracy
+.PHONY: demo test test-slow test-encoders test-lowest test-3.13 lint bench accuracy
 
 demo: $(INSTALLED)
 	$(BIN)/pathdist demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+	$(BIN)/pytest $(QUICK)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
 
 test-encoders: .venv-encoders/installed
 	.venv-encoders/bin/python -m pytest tests/jobs/biopsy/test_encoders.py
+
+test-lowest test-3.13: test-%: .venv-%/installed
+	.venv-$*/bin/python -m pytest $(QUICK)
 
 # DATA is the folder that docs/benchmarks/README.md describes.
 bench: SUITE := speed
@@ -28,9 +33,13 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(INSTALLED): EXTRAS := dev
+EXTRAS := dev
 .venv-encoders/installed: EXTRAS := dev,encoders
-%/installed: pyproject.toml constraints.txt
+.venv-3.13/installed: override PYTHON := $(PYTHON_3_13)
+$(INSTALLED) .venv-encoders/installed: constraints.txt
+.venv-lowest/installed: constraints-lowest.txt
+.venv-3.13/installed: constraints-3.13.txt
+%/installed: pyproject.toml
 	$(PYTHON) -m venv $*
-	$*/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[$(EXTRAS)]"
+	$*/bin/python -m pip install --quiet --constraint $(filter %.txt,$^) --editable ".[$(EXTRAS)]"
 	touch $@
