@@ -28,6 +28,10 @@ _LIST_SEPARATOR = re.compile(r"[;；|\n]")
 _LOOSE_SEPARATOR = re.compile(r"[,，、]")
 _SPELLING_PIECE = re.compile(rf"\.\.\.|\*|[{HAN}]|[^\W_{HAN}]+|[^\s_-]")
 _GAP = rf"((?:[\s-]+[^\W{HAN}]+){{0,4}}?[\s-]+|[{HAN}]{{0,8}}?)"
+_WORD_REST = rf"[^\W_{HAN}]"
+# A gap, or a * that more of its word follows, matches in many ways, and each multiplies the others' ways.
+_OPEN_WILDCARD = re.compile(rf"\.\.\.|\*(?={_WORD_REST})")
+MAX_OPEN_WILDCARDS = 3
 
 
 @dataclass(frozen=True)
@@ -205,6 +209,15 @@ def spelling_key(text: str) -> str:
     return re.sub(r"\s+|(?<=[^\W\d])[-_](?=\w)", "", text)
 
 
+def spelling_problem(spelling: str) -> str:
+    """Return why a spelling cannot be looked for, or nothing if it can."""
+    if not re.search(r"[^\W_]", spelling):
+        return f"{spelling!r} has no letter or digit to look for"
+    if len(_OPEN_WILDCARD.findall(unicodedata.normalize("NFKC", spelling))) > MAX_OPEN_WILDCARDS:
+        return f"{spelling!r} has more than {MAX_OPEN_WILDCARDS} of '...' and '*' within a word; shorten it"
+    return ""
+
+
 def fold(text: str) -> str:
     """Lower the case and narrow full-width forms, keeping every character at its index."""
     return (text if text.isascii() else text.translate(_SAME_LENGTH)).lower()
@@ -216,16 +229,21 @@ def _plain(match: re.Match[str]) -> bool:
 
 
 def _literal(term: int, spelling: str) -> Matcher:
-    text = fold(unicodedata.normalize("NFKC", spelling)).strip()
-    pieces = _SPELLING_PIECE.findall(text) or [text]
+    if problem := spelling_problem(spelling):
+        raise RefusedError(f"the spelling {problem}")
+    text = re.sub(r"\*+", "*", fold(unicodedata.normalize("NFKC", spelling)).strip())
+    pieces: list[str] = []
     regex = ""
-    for before, piece in zip(["...", *pieces], pieces, strict=False):
-        if piece in ("...", "*"):
-            regex += _GAP if piece == "..." else rf"[^\W_{HAN}]*"
+    for found in _SPELLING_PIECE.finditer(text):
+        if found[0] == "...":
+            regex += _GAP
+        elif found[0] == "*":
+            regex += _WORD_REST + ("{0,30}" if _OPEN_WILDCARD.match(text, found.start()) else "*+")
         else:
-            regex += ("" if before == "..." else r"[\s_-]*") + re.escape(piece)
+            regex += (r"[\s_-]*+" if pieces and pieces[-1] != "..." else "") + re.escape(found[0])
+        pieces.append(found[0])
     last = pieces[-1]
-    stem = max((piece for piece in pieces if piece not in ("...", "*")), key=len, default=text)
+    stem = max((piece for piece in pieces if piece not in ("...", "*")), key=len)
     if last.isascii() and last.isalpha() and len(last) > 2:
         regex = regex[:-1] + "(?:y|ies|ys)" if last.endswith("y") else regex + "(?:e?s)?"
         stem = stem.removesuffix("y")

@@ -20,3 +20,12 @@ def test_every_problem_is_reported(tmp_path):
     (tmp_path / "terms.csv").write_text("term,spellings\n,cyst\na;b,\nc,*\n")
     with pytest.raises(RefusedError, match=r"(?s)row 2: term is empty.*row 3: .*separator.*row 4: '\*'"):
         read_vocabulary(tmp_path / "terms.csv")
+
+
+@pytest.mark.parametrize(
+    "spelling", ["a*" * 20 + "b", "a ... " * 20 + "b", "角…" * 20 + "化", "a＊" * 20 + "b"]
+)
+def test_a_spelling_with_too_many_ways_to_match_is_refused(tmp_path, spelling):
+    (tmp_path / "terms.csv").write_text(f"term,spellings\ncyst,{spelling}\n", "utf-8")
+    with pytest.raises(RefusedError, match=r"terms\.csv, row 2: .* more than 3"):
+        read_vocabulary(tmp_path / "terms.csv")

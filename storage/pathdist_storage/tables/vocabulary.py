@@ -1,12 +1,11 @@
 """A user's own terms, and their spellings, from a table."""
 
-import re
 from collections.abc import Mapping
 from os import PathLike
 
 from pathdist.errors import RefusedError
 from pathdist.reports import SKIN_VOCABULARY, Term, Vocabulary
-from pathdist.reports.vocabulary import parse_labels, spelling_key
+from pathdist.reports.vocabulary import parse_labels, spelling_key, spelling_problem
 from pathdist_storage.tables.table import read_table
 
 _SPELLING_COLUMNS = ("spellings", "spelling", "synonyms", "synonym", "aliases", "alias")
@@ -27,8 +26,8 @@ def read_vocabulary(path: str | PathLike[str], rename: Mapping[str, str] | None 
         elif parse_labels(name) != [name]:
             table.problem(row, f"the term {name!r} holds a separator; put its other names under 'spellings'")
         for spelling in filter(None, [name, *spellings]):
-            if not re.search(r"[^\W_]", spelling):
-                table.problem(row, f"{spelling!r} has no letter or digit to look for")
+            if problem := spelling_problem(spelling):
+                table.problem(row, problem)
         terms.setdefault(spelling_key(name), (name, []))[1].extend(spellings)
     table.check()
     if not terms:
