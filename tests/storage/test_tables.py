@@ -105,6 +105,7 @@ def test_one_mapping_serves_several_tables_and_a_mistyped_entry_is_refused(tmp_p
         ("t.csv", "image,Image\na,b\n", "row 1: two columns are called 'image'"),
         ("t.csv", "image,report\na,b,c\nd,e\nf,g,h\n", r"(?s)row 2: 3 cells.*row 4: 3 cells"),
         ("t.csv", 'image,report\na,"open\nb,c\n', "row 2: a quoted cell"),
+        ("t.csv", "```\nimage\na\n```\nAsk me for more.\n", "row 5: text follows the ```"),
         ("t.csv", "image,report\na,#N/A\n", "row 2: report is #N/A"),
         ("t.xlsx", workbook([HEADER, ["a", "#REF!"]]), "row 2: patient is #REF!"),
         ("t.xlsx", workbook([HEADER], [HEADER]), "the sheets .* all have the columns"),
@@ -207,3 +208,28 @@ def test_one_word_among_many_ascii_rows_is_read_rightly(tmp_path, word, encoding
     rows = [f"images/{number}.jpg,{'acanthosis' if number else word}" for number in range(40)]
     (tmp_path / "a.csv").write_text("\n".join(["image,note", *rows]), encoding)
     assert read_table(tmp_path / "a.csv", required=["image"]).rows[0]["note"] == word
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,patient\na.jpg,1\nTotal,1\n",
+        "image,patient\na.jpg,1\n\n,TOTAL: 1 image\n",
+        "image,patient\na.jpg,1\n合计：,1例\n",
+        "Here it is:\n```csv\nimage,patient\na.jpg,1\n```\n",
+        "| image | patient |\n|:---|---|\n| a.jpg | 1 |\n",
+    ],
+)
+def test_totals_and_markdown_are_not_rows(tmp_path, text):
+    assert cells(read(tmp_path, text)) == [["a.jpg", "1"]]
+
+
+def test_a_row_that_only_looks_like_a_total_is_kept(tmp_path):
+    assert len(read(tmp_path, "patient,image\nTotal,1.jpg\n").rows) == 1
+    assert len(read(tmp_path, "image,patient\ntotal.jpg,1\n").rows) == 1
+
+
+def test_a_small_file_of_very_many_cells_is_refused(tmp_path):
+    text = "image," + ",".join(f"c{number}" for number in range(8000)) + "\na" * 8000
+    with pytest.raises(RefusedError, match="8,000 rows of 8,001 columns are over the limit"):
+        read(tmp_path, text)

@@ -1,4 +1,4 @@
-"""Tables as people save them (CSV, TSV, Excel), and CSV that spreadsheets open safely."""
+"""Tables as people save them (CSV, TSV, Excel, OpenDocument), and CSV that spreadsheets open safely."""
 
 import csv
 import functools
@@ -6,7 +6,7 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from os import PathLike
@@ -14,15 +14,36 @@ from pathlib import Path
 
 from pathdist.errors import RefusedError
 from pathdist_storage.tables import delimited, workbooks
+from pathdist_storage.tables.sheets import UNCALCULATED, Sheet, TooLargeError
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 MAX_BYTES = 512 * 2**20
+MAX_CELLS = 50_000_000
 MAX_PROBLEMS_SHOWN = 100
 HEADER_WITHIN_ROWS = 50
 
 _PATHS = ("image", "mask")
 _EDGES = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\u200f\ufeff\x00"
-_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
+_SPREADSHEET_ERRORS = (
+    "#N/A",
+    "#REF!",
+    "#VALUE!",
+    "#NAME?",
+    "#DIV/0!",
+    "#NUM!",
+    "#NULL!",
+    "#SPILL!",
+    "#CALC!",
+)
+_NO_VALUE = {error: f"is {error}, a formula that failed; fill it in" for error in _SPREADSHEET_ERRORS} | {
+    UNCALCULATED: "is a formula that was never calculated; open the file in a spreadsheet and save it"
+}
+_FENCE = re.compile(r"(```|~~~)\w*")
+_RULE = re.compile(r":?-{3,}:?|={3,}")
+_TOTAL = re.compile(
+    r"(?i)((grand )?totals?( rows| images| patients| cases)?|[合总總共][计計])\W*(\d+\D{0,12})?"
+)
+_AMOUNT = re.compile(r"(?i)(n ?= ?)?[-+]?\d[\d.,' ]*(%| [^\W\d]+|[例张个条人])?")
 
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _GROUPED_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}(?P<group>[., '’])\d{3}((?P=group)\d{3})*([.,]\d+)?")
@@ -111,7 +132,8 @@ def read_table(
     The header is the first row that names every ``required`` column. Those and the ``known`` ones match
     whatever their case and spacing, and take the spelling given here; other columns keep their own.
     ``rename`` maps a name in the file to ours: ``{"病理号": "patient"}``. One mapping may serve all
-    of a run's tables, so an entry that a table has no use for is ignored. Empty rows are dropped.
+    of a run's tables, so an entry that a table has no use for is ignored. Rows that hold no data
+    are dropped: empty ones, a closing total, and the fences and rules of Markdown.
     """
     path = Path(path)
     names = {_key(name): name for name in (*required, *known)}
@@ -121,7 +143,7 @@ def read_table(
     is_workbook = workbooks.is_workbook(data)
     if is_workbook:
         sheets = _sheets(path, data)
-        tops = {name: records[:HEADER_WITHIN_ROWS] for name, records in sheets.items()}
+        tops = {name: list(islice(sheet.rows.values(), HEADER_WITHIN_ROWS)) for name, sheet in sheets.items()}
     else:
         text = _text(path, data)
         tops = delimited.first_rows(text, HEADER_WITHIN_ROWS)
@@ -137,10 +159,14 @@ def read_table(
     if absent := [t for t in rename or {} if renamed[_key(t)] in set(known) - found]:
         raise RefusedError(f"{path}: no column {_listed(absent)} to rename; it has {_listed(header)}")
     table = Table(path, (), [], "" if is_workbook else choice)
-    records, misquoted = (sheets[choice], []) if is_workbook else delimited.read_rows(text, choice)
-    for number in misquoted:
-        table.problem(number, 'a quoted cell does not end at its closing "; write "" for one inside it')
-    _fill(table, islice(enumerate(records, 1), headers[choice], None), names)
+    if is_workbook:
+        sheet = sheets[choice]
+    else:
+        records, misquoted = delimited.read_rows(text, choice)
+        sheet = Sheet(dict(enumerate(records, 1)), range(1, len(header) + 1))
+        for number in misquoted:
+            table.problem(number, 'a quoted cell does not end at its closing "; write "" for one inside it')
+    _fill(table, sheet, headers[choice], names)
     table.check()
     return table
 
@@ -200,11 +226,13 @@ def _text(path: Path, data: bytes) -> str:
         raise RefusedError(f"{path}: this is not text or a workbook; save it as CSV UTF-8 or .xlsx") from None
 
 
-def _sheets(path: Path, data: bytes) -> dict[str, workbooks.Sheet]:
+def _sheets(path: Path, data: bytes) -> dict[str, Sheet]:
     try:
-        return workbooks.read_sheets(data)
+        return workbooks.read_sheets(data, MAX_BYTES)
+    except TooLargeError as error:
+        raise RefusedError(f"{path}: {error}; save the table alone, as CSV UTF-8") from None
     except Exception:  # the zip, XML and workbook layers each have errors of their own
-        raise RefusedError(f"{path}: not an Excel workbook, or damaged or locked; save it as .xlsx") from None
+        raise RefusedError(f"{path}: not a workbook, or damaged or locked; save it as .xlsx") from None
 
 
 def _headers(
@@ -231,28 +259,57 @@ def _headers(
     raise RefusedError(f"{path}: no column {_listed(nearest[3])}{seen}. Name it so in the header row")
 
 
-def _fill(table: Table, records: Iterator[tuple[int, list[str]]], names: Mapping[str, str]) -> None:
-    """Name the columns from the first record, and make rows of the rest."""
+def _data_rows(
+    table: Table, records: Iterable[tuple[int, list[str]]], header: list[str]
+) -> list[tuple[int, list[str]]]:
+    """Return the numbered rows under the header, without what people and programs put round their data."""
+    body = []
+    fenced_off = False
+    for number, record in records:
+        cells = [unguarded(cell) for cell in record]
+        filled = list(filter(None, cells))
+        if cells[: len(header)] == header:  # joined exports repeat their header
+            fenced_off = False
+        elif len(filled) == 1 and _FENCE.fullmatch(filled[0]):
+            fenced_off = not fenced_off
+        elif filled and fenced_off:  # prose, or a row that somebody added
+            table.problem(number, "text follows the ``` that ends the table; remove the one or the other")
+        elif not all(map(_RULE.fullmatch, filled)):
+            body.append((number, cells))
+    if body and _is_total(body[-1][1]):
+        body.pop()
+    return body
+
+
+def _is_total(cells: list[str]) -> bool:
+    label, *amounts = filter(None, cells)
+    return bool(_TOTAL.fullmatch(label)) and all(_AMOUNT.fullmatch(a) or a == UNCALCULATED for a in amounts)
+
+
+def _fill(table: Table, sheet: Sheet, header_index: int, names: Mapping[str, str]) -> None:
+    """Name the columns from the header, and make rows of what lies under it."""
+    records = islice(sheet.rows.items(), header_index, None)
     header_number, header = next(records, (1, []))
     header = [unguarded(cell) for cell in header]
     while header and not header[-1] and table.delimiter:
         header.pop()
-    body = []
-    for number, record in records:
-        cells = [unguarded(cell) for cell in record]
+    body = _data_rows(table, records, header)
+    if len(body) * len(header) > MAX_CELLS:
+        size = f"{len(body):,} rows of {len(header):,} columns"
+        raise RefusedError(f"{table.path}: {size} are over the limit of {MAX_CELLS:,} cells; split it")
+    for number, cells in body:
         if any(cells[len(header) :]):
             fix = f"put quotation marks round a cell that holds {table.delimiter!r}"
             table.problem(number, f"{len(cells)} cells under a header of {len(header)}; {fix}")
-        elif any(cells) and cells[: len(header)] != header:  # joined exports repeat their header
-            body.append((number, cells))
+            cells.clear()
     columns: dict[str, int] = {}
     for index, cell in enumerate(header):
         ours = names.get(_key(cell))
         if ours in columns:
             table.problem(header_number, f"two columns are called {ours!r}; rename or remove one")
-        name = ours or cell or f"column {index + 1}"
+        name = ours or cell or f"column {sheet.columns[index]}"
         while name in columns or (not ours and name in names.values()):
-            name = f"{name} ({index + 1})"
+            name = f"{name} ({sheet.columns[index]})"
         if cell or any(any(cells[index : index + 1]) for _, cells in body):
             columns[name] = index
     table.columns = tuple(columns)
@@ -264,6 +321,6 @@ def _fill(table: Table, records: Iterator[tuple[int, list[str]]], names: Mapping
             n: unicodedata.normalize("NFC", t) for n, t in row.items() if not (t.isascii() or n in _PATHS)
         }
         table.rows.append(Row(number, row))
-        for name in names.values() if _SPREADSHEET_ERRORS.intersection(cells) else ():
-            if (error := table.rows[-1][name]) in _SPREADSHEET_ERRORS:
-                table.problem(number, f"{name} is {error}, a formula that failed; fill it in")
+        for name in names.values() if _NO_VALUE.keys() & cells else ():
+            if cause := _NO_VALUE.get(table.rows[-1][name]):
+                table.problem(number, f"{name} {cause}")
