@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     import xarray as xr
 
 CHUNK_VALUES = 2**20
+# xarray opens Zarr's text as StringDType, which has no NaN, so `idxmax` and `where` fail on it. Text that
+# declares a missing value is opened as objects. This one is a noncharacter, which no real text is.
+_NO_TEXT = "\uffff"
 
 
 def declared_dataset(schema: Schema, values: Mapping[str, Any], **coordinates: Any) -> "xr.Dataset":
@@ -24,7 +27,7 @@ def declared_dataset(schema: Schema, values: Mapping[str, Any], **coordinates: A
         name: (schema[name].dims, schema[name].checked(name, value), schema[name].attributes)
         for name, value in values.items()
     }
-    return xr.Dataset(variables, coordinates)
+    return _with_text_as_objects(xr.Dataset(variables, coordinates))
 
 
 def zarr_files(dataset: "xr.Dataset") -> dict[str, bytes]:
@@ -40,9 +43,13 @@ def zarr_files(dataset: "xr.Dataset") -> dict[str, bytes]:
             encoding[name]["chunks"] = (max(1, min(len(variable), CHUNK_VALUES // int(np.prod(row)))), *row)
     # Fixed-width text is outside the Zarr specification, and an empty object array would turn numeric.
     texts = {
-        name: xr.Variable(variable.dims, variable.values.astype(np.dtypes.StringDType()), variable.attrs)
+        name: xr.Variable(
+            variable.dims,
+            variable.values.astype(np.dtypes.StringDType()),
+            variable.attrs | {"missing_value": _NO_TEXT},
+        )
         for name, variable in dataset.variables.items()
-        if variable.dtype.kind in "OU"
+        if variable.dtype.kind in "OTU"
     }
     coordinates = {name: texts.get(name, dataset.variables[name]) for name in dataset.coords}
     variables = {name: texts.get(name, dataset.variables[name]) for name in dataset.data_vars}
@@ -58,4 +65,9 @@ def read_dataset(path: Path) -> "xr.Dataset":
     import xarray as xr
 
     with xr.open_zarr(path, chunks=None) as dataset:
-        return dataset.load()
+        return _with_text_as_objects(dataset.load())
+
+
+def _with_text_as_objects(dataset: "xr.Dataset") -> "xr.Dataset":
+    texts = (name for name, variable in dataset.variables.items() if variable.dtype.kind in "TU")
+    return dataset.assign({name: dataset.variables[name].to_base_variable().astype(object) for name in texts})
