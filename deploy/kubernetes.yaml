@@ -44,7 +44,9 @@ items:
           <<: *pod
           containers:
             - <<: *container
-              command: [dask, worker, "tls://pathdist-scheduler:8786", --nthreads, "1", --no-dashboard, --dashboard-address, "127.0.0.1:0"]
+              # Keep --memory-limit at the container's. Dask's default divides that by the node's cores.
+              command: [dask, worker, "tls://pathdist-scheduler:8786", --nthreads, "1", --memory-limit, 4GiB,
+                        --no-dashboard, --dashboard-address, "127.0.0.1:0"]
   - apiVersion: batch/v1
     kind: CronJob
     metadata: {name: pathdist-annotate}

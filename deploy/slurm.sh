@@ -16,5 +16,5 @@ until [[ -s $file ]]; do
   kill -0 $!
   sleep 1
 done
-srun dask worker --scheduler-file "$file" --nthreads 1 --memory-limit 2GB "${quiet[@]}" &
+srun dask worker --scheduler-file "$file" --nthreads 1 --memory-limit "${SLURM_MEM_PER_CPU:-2048}MiB" "${quiet[@]}" &
 pathdist "$@" --scheduler "$file"
