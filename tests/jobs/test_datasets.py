@@ -38,6 +38,7 @@ def run(request, tmp_path_factory, client):
     return task, returned, folder
 
 
+@pytest.mark.filterwarnings("ignore:.*dask array with dtype=object")  # older xarray, on loading text
 @pytest.mark.parametrize("way", WAYS)
 def test_everyday_calls(run, way, tmp_path):
     task, returned, folder = run
