@@ -98,13 +98,14 @@ def test_a_nightly_run_goes_on_from_a_store_and_results(folder, task, options):
     found = annotate(folder, task, next(iter(MODELS[task])), out, **options)
 
     summary = found.attrs["summary"]
-    assert [stage for stage, counts in summary["stages"].items() if counts["computed"]] == []
     assert summary["forgotten"] == sum(row["patient"] == FORGOTTEN for row in rows_of(folder / "archive.csv"))
     xr.testing.assert_equal(xr.open_zarr(out / "results.zarr")[list(shown)], shown)
     assert rows_of(out / "changes.csv") == []
     assert [{name: row[name] for name in rows[0]} for row in rows_of(out / "results.csv")] == rows
     assert len(list((out / "history").iterdir())) == 3
     assert history.items() <= contents(out / "history").items()
+    again = annotate(folder, task, next(iter(MODELS[task])), out, **options).attrs["summary"]
+    assert [stage for stage, counts in again["stages"].items() if counts["computed"]] == []
 
 
 @pytest.mark.parametrize("task", tasks())

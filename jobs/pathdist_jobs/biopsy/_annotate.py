@@ -68,17 +68,12 @@ def annotate(
     (24,)
     """
     exporting, opened = workflow.is_wanted(export, "geojson", out), record.open_model(model)
-    if model_mpp is not None and not 0 < model_mpp < np.inf:
-        raise RefusedError(f"model_mpp must be above 0, got {model_mpp}")
-    if model_mpp and opened.about["mpp"] not in (None, model_mpp):
-        raise RefusedError(
-            f"model_mpp is for a model that does not know its scale; this one's is {opened.about['mpp']:g}"
-        )
+    check_model_mpp(opened, model_mpp)
     manifest = workflow.read_manifest(executor, record, input, LAYOUT)
     stated, encoders = read_scales(manifest), encoders_of(opened, encoder)
     inputs = workflow.resolve_inputs(executor, record, manifest)
 
-    annotated = apply_model(executor, record, opened, encoders, inputs.cases, stated, model_mpp)
+    annotated = apply_model(executor, opened, encoders, inputs.cases, stated, model_mpp)
 
     terms = opened.about["terms"]
     if unlearnt := opened.about["not_learnt"]:
@@ -120,14 +115,22 @@ def encoders_of(model: Model, moved: StrPath | Sequence[StrPath] | None) -> list
     return found
 
 
+def check_model_mpp(model: Model, model_mpp: float | None) -> None:
+    if model_mpp is not None and not 0 < model_mpp < np.inf:
+        raise RefusedError(f"model_mpp must be above 0, got {model_mpp}")
+    if model_mpp and model.about["mpp"] not in (None, model_mpp):
+        raise RefusedError(
+            f"model_mpp is for a model that does not know its scale; this one's is {model.about['mpp']:g}"
+        )
+
+
 def apply_model(
     executor: Executor,
-    record: RunRecord,
     model: Model,
     encoders: Sequence[Encoder],
     cases: Sequence[Case],
     stated: dict[str, float],
-    model_mpp: float | None = None,
+    model_mpp: float | None,
 ) -> list[Annotated]:
     settings, about, shared = BiopsySettings.checked(model.settings), model.about, executor.share_model(model)
     scale = Scale(float(model_mpp) if model_mpp else about["mpp"], tuple(about["shape"]))

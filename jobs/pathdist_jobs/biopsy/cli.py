@@ -7,6 +7,12 @@ from pathdist_jobs.cli.terminal import JobCommand
 
 METHODS = ("s-mimlgp", "gp-miml", "citation-knn", "mimlsvm", "bof-svm")
 REGIONS = click.Choice(["ncut", "grid", "grid-sift", "kmeans"])
+model_mpp = click.option(
+    "--model-mpp",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="MICRONS",
+    help="Microns per pixel of the training images, if their manifest did not say.",
+)
 encoder = click.option(
     "--encoder",
     metavar="NAME",
@@ -44,12 +50,7 @@ def train() -> None:
 @click.argument("input")
 @options.model_to_use
 @click.option("--encoder", metavar="NAME", multiple=True, help="Where a model's encoder now is, if it moved.")
-@click.option(
-    "--model-mpp",
-    type=click.FloatRange(min=0, min_open=True),
-    metavar="MICRONS",
-    help="Microns per pixel of the training images, if their manifest did not say.",
-)
+@model_mpp
 @options.out()
 @click.option(
     "--export", type=click.Choice(["geojson"]), multiple=True, help="Also write the regions for QuPath."
@@ -67,6 +68,7 @@ def annotate() -> None:
 @options.method(*METHODS, several=True)
 @click.option("--regions", type=REGIONS, multiple=True, help="How to make regions. Repeat it to compare.")
 @encoder
+@model_mpp
 @click.option("--classes", metavar="FILE", help="The term of each value in the masks, to score the regions.")
 @options.settings
 @options.running

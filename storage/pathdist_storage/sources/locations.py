@@ -44,6 +44,11 @@ def locate(path: StrPath, folder: str = "") -> str:
     return str(Path(folder, name).absolute())
 
 
+def normalised(location: str) -> str:
+    """Return one spelling for each file. On S3, ``a//x`` and ``a/x`` are two objects."""
+    return location if is_remote(location) else os.path.normpath(location)
+
+
 def is_remote(location: str) -> bool:
     return location.startswith("s3://")
 

@@ -172,7 +172,7 @@ def _read_manifest(
             table.problem(row, str(error))
             continue
         for case in cases:
-            identity = os.path.normpath(manifest.locate(case.image)), row["series"]
+            identity = locations.normalised(manifest.locate(case.image)), row["series"]
             if (first := first_row.setdefault(identity, row.number)) != row.number:
                 table.problem(row, f"{case.image!r} is already in row {first}")
             manifest.cases.append(case)

@@ -1,6 +1,5 @@
 """The marks file, which images are marked completely, and which marks a model made."""
 
-import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from pathdist.errors import RefusedError
 from pathdist.mammo.marks import Floats, Marks, pixels_to_mm
 from pathdist.mammo.provenance import is_unmoved
-from pathdist_storage.sources.locations import StrPath
+from pathdist_storage.sources.locations import StrPath, normalised
 from pathdist_storage.tables.manifest import Case, Manifest
 from pathdist_storage.tables.table import Row, Table, read_table
 
@@ -64,7 +63,7 @@ def read_marks(manifest: Manifest, path: StrPath) -> MarksFile:
 
     def place(image: str) -> str:
         try:
-            return os.path.normpath(manifest.locate(image))
+            return normalised(manifest.locate(image))
         except RefusedError:  # a path of another system, which the manifest's own check explains
             return image
 

@@ -124,6 +124,15 @@ def test_a_models_scale_is_never_guessed(trained, tmp_path):
             annotated(("a.png", 1), ("b.ome.tif", stated))
     assert np.array_equal(*annotated(("a.png", 1), ("b.ome.tif", ""), model_mpp=1).probability)
 
+    rows = [("a.png", 1, "new-1", "acanthosis"), ("b.ome.tif", "", "new-2", "none")]
+    labelled = write_manifest(tmp_path / "labelled.csv", ["image", "mpp", "patient", "labels"], rows)
+    with pytest.raises(RefusedError, match="--model-mpp"):
+        biopsy.evaluate(labelled, model=folder / "model", **options)
+    scored = biopsy.evaluate(labelled, model=folder / "model", model_mpp=1, **options).probability[0]
+    assert np.array_equal(scored[0], scored[1])
+    with pytest.raises(RefusedError, match="scale of a saved model"):
+        biopsy.evaluate(labelled, model_mpp=1, **options)
+
 
 def test_geojson_is_in_stored_pixels_and_says_each_cases_status(trained, tmp_path):
     folder, options = trained

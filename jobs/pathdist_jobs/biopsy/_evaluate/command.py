@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pathdist.biopsy.settings import BiopsySettings
+from pathdist.errors import RefusedError
 from pathdist_jobs import workflow
 from pathdist_jobs.biopsy._evaluate.held_out import apply_models, cross_validate
 from pathdist_jobs.biopsy._evaluate.placement import read_mask_values
 from pathdist_jobs.biopsy._evaluate.scores import score
-from pathdist_jobs.biopsy._train import Labelled
+from pathdist_jobs.biopsy._train import Labelled, settings_used
 from pathdist_jobs.biopsy.inputs import LAYOUT, biopsy_settings, read_scales
 from pathdist_jobs.biopsy.terms import read_terms
 from pathdist_jobs.workflow import Dataset, Executor, RunRecord, StrPath, job
@@ -27,6 +28,7 @@ def evaluate(
     method: str | Sequence[str] | None = None,
     regions: str | Sequence[str] | None = None,
     encoder: StrPath | Sequence[StrPath] | None = None,
+    model_mpp: float | None = None,
     classes: StrPath | None = None,
     vocabulary: StrPath | None = None,
     preset: str = "default",
@@ -49,6 +51,8 @@ def evaluate(
         Each method is tried with each of these.
     encoder : str, path or list of those, optional
         Pretrained encoders, by hub name or folder, whose features are added to the regions'.
+    model_mpp : float, optional
+        Microns per pixel of the models' training images, if their manifest did not say.
     classes : path, optional
         A table of the term of each value in the manifest's masks, to score where terms are placed.
     vocabulary : path, optional
@@ -79,6 +83,8 @@ def evaluate(
         if chosen.method != "bof-svm" or maker == makers[0]:
             variants[chosen.method, maker if len(makers) > 1 else ""] = chosen
     models = [record.open_model(path) for path in models_to_score(model, method, regions)]
+    if model_mpp is not None and not models:
+        raise RefusedError("model_mpp is the scale of a saved model; without one, give a column 'mpp'")
     listed = workflow.read_manifest(executor, record, manifest, LAYOUT, "patient")
     stated = read_scales(listed)
     known = read_terms(record, listed, vocabulary or (models[0].fitted["vocabulary"] if models else None))
@@ -87,9 +93,10 @@ def evaluate(
     labelled = Labelled(inputs.cases, known, stated)
 
     if models:
-        comparison = apply_models(executor, record, models, encoder, labelled, values)
+        comparison = apply_models(executor, record, models, encoder, model_mpp, labelled, values)
     else:
         comparison = cross_validate(executor, record, variants, labelled, values, seed)
-    chosen = next(iter(variants.values()))
+    scored = [comparison.described[row] for row in comparison.cohort.rows]
+    chosen = settings_used(next(iter(variants.values())), scored)
     answers, outputs = score(executor, record, inputs.cases, comparison, chosen.evaluation.replicates, seed)
     return workflow.publish(executor, record, inputs, answers, outputs, chosen, seed)

@@ -13,7 +13,7 @@ from pathdist.errors import RefusedError
 from pathdist.evaluation import patient_folds, patient_holdouts
 from pathdist.evaluation.multilabel import mean_defined
 from pathdist.reports.vocabulary import spelling_key
-from pathdist_jobs.biopsy._annotate import apply_model, encoders_of
+from pathdist_jobs.biopsy._annotate import apply_model, check_model_mpp, encoders_of
 from pathdist_jobs.biopsy._evaluate.placement import MaskedRegions, MaskValues
 from pathdist_jobs.biopsy._train import Cohort, Labelled, fit_all, terms_to_learn
 from pathdist_jobs.biopsy.cases import Described
@@ -76,11 +76,14 @@ def apply_models(
     record: RunRecord,
     models: Sequence[Model],
     moved: StrPath | Sequence[StrPath] | None,
+    model_mpp: float | None,
     labelled: Labelled,
     values: MaskValues,
 ) -> Comparison:
     cases, known = labelled.cases, labelled.known
     refuse_training_patients(models, cases)
+    for model in models:
+        check_model_mpp(model, model_mpp)
     keys = [[spelling_key(term) for term in model.about["terms"]] for model in models]
     shared = set.intersection(*map(set, keys))
     terms = [term for term in models[0].about["terms"] if spelling_key(term) in shared]
@@ -88,7 +91,7 @@ def apply_models(
         raise RefusedError("the manifest has none of the terms that these models all know")
     note_unscored(record, [term for term in known.terms if spelling_key(term) not in shared])
     applied = [
-        apply_model(executor, record, model, encoders_of(model, moved), cases, labelled.stated)
+        apply_model(executor, model, encoders_of(model, moved), cases, labelled.stated, model_mpp)
         for model in models
     ]
     masks = [MaskedRegions.read(executor, cases, [each.described for each in own], values) for own in applied]
