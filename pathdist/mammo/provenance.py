@@ -30,9 +30,14 @@ class Agreement(NamedTuple):
 
 
 def is_unmoved(xy: Floats, made_at: Floats) -> NDArray[np.bool_]:
-    """Tell which (..., 2) marks are still where a detector made them."""
+    """Tell which marks are still where a detector made them."""
     tolerance = np.where(xy == np.rint(xy), _ROUNDED_PIXELS, _WRITTEN_PIXELS)
     return np.asarray((np.abs(xy - made_at) <= tolerance).all(axis=-1))
+
+
+def has_copied_circle(circles: Floats, clusters: Floats) -> bool:
+    """Tell whether any (x, y, radius) is a detector's. No reader would hit on all three."""
+    return bool(is_unmoved(circles[:, None], clusters[None]).any())
 
 
 def agreement(marks_xy: Floats, spots_xy: Floats, reach: float) -> Agreement:

@@ -99,6 +99,12 @@ def test_padding_in_ct_is_air(stored, padding):
     np.testing.assert_array_equal(values, np.where(CORNER, -1000, PIXELS - 1024.0))
 
 
+def test_padding_that_the_stored_bits_cut_short_is_air():
+    pixels = np.where(CORNER, 63536, PIXELS).astype(np.uint16)
+    values = padded(pixels, 63536, Modality="CT", RescaleIntercept=-1024, BitsStored=12, HighBit=11)
+    np.testing.assert_array_equal(values, np.where(CORNER, -1000, PIXELS - 1024.0))
+
+
 def test_other_padding_is_never_brighter_than_the_image_nor_below_zero():
     darkest = PIXELS[~CORNER].min()
     for values, expected in (

@@ -125,6 +125,7 @@ def filled_slices(labels):
         ([3.5, 4.5, 5.5, 6.5, 7.5, 8.5], 1, range(2, 5)),
         ([4, 6, 8, 12, 14], 2, [2, 3, 4, 6, 7]),
         ([0, 12, 24], 2, [0, 6, 12]),
+        ([0, 2, 10, 18, 20], 2, [0, 1, 5, 9, 10]),
     ],
 )
 def test_each_slice_takes_the_nearest_plane_and_real_gaps_stay(read, heights, spacing, expected):
@@ -139,7 +140,7 @@ def test_each_slice_takes_the_nearest_plane_and_real_gaps_stay(read, heights, sp
 
 @pytest.mark.parametrize(
     ("heights", "thickness", "spacing", "expected"),
-    [([10], 6, 6, [4, 5, 6]), ([4, 8, 12], 2, 2, [2, 4, 6]), ([4, 6, 10], 5, 2, [2, 3, 5])],
+    [([10], 6, 6, [4, 5, 6]), ([4, 8, 12], 2, 2, [2, 4, 6]), ([4, 6, 10], 5, 2, [2, 3, 5]), ([2, 10, 18], 2, None, [1, 5, 9])],
 )
 def test_a_segs_stated_spacing_is_believed(read, heights, thickness, spacing, expected):
     data = seg(("liver", "", "", heights), SliceThickness=thickness, SpacingBetweenSlices=spacing)

@@ -198,6 +198,13 @@ def test_missing_slices_are_not_taken_for_another_spacing(lost):
         read_series([slices[index] for index in [*range(10), *range(10, 30, 2)] if index not in lost])
 
 
+@pytest.mark.parametrize("kept", [[*range(6), 11, 17, *range(23, 30)], [*range(6), 12, 19, 26]])
+def test_even_gaps_wider_than_any_slice_are_missing_slices(kept):
+    slices = dicom_series(RAMP, AFFINE)
+    with pytest.raises(CaseError, match="missing slices"):
+        read_series([slices[index] for index in kept])
+
+
 def nifti_with(sform=None, qform=None, **fields):
     image = nibabel.Nifti1Image(VALUES, None)
     image.header.set_qform(qform, 0 if qform is None else "scanner")

@@ -65,6 +65,27 @@ def test_title_empty_rows_case_and_spaces_change_only_the_row_numbers(tmp_path, 
     assert [row.number for row in table.rows] == [4, 6]
 
 
+@pytest.mark.parametrize(
+    ("number", "number_format", "expected"),
+    [
+        (42, "00000;@", "00042"),
+        (42, "0000_ ", "0042"),
+        (42, '"P0"00000', "P000042"),
+        (42, r"000\-000", "000-042"),
+        (123456, "00-00", "1234-56"),
+        (42, "0.00", "42"),
+        (42, '0" px"', "42"),
+        (4.5, "000", "4.5"),
+    ],
+)
+def test_an_id_keeps_its_number_format(tmp_path, number, number_format, expected):
+    def edit(sheet):
+        sheet["B2"].number_format = number_format
+
+    table = read(tmp_path, workbook([HEADER, ["a", number]], edit=edit), "table.xlsx")
+    assert table.rows[0]["patient"] == expected
+
+
 def test_workbook_cells_read_as_shown(tmp_path):
     def edit(sheet):
         sheet["B2"].number_format = "00000"

@@ -10,7 +10,7 @@ from pathdist.mammo.settings import EXTRACT_VERSION, MammoSettings
 from pathdist_jobs import workflow
 from pathdist_jobs.mammo.cohort import Marked
 from pathdist_jobs.mammo.inputs import LAYOUT, resolve_images
-from pathdist_jobs.mammo.outputs import answer_for, outputs_for
+from pathdist_jobs.mammo.outputs import answer_for, clusters_in_pixels, outputs_for
 from pathdist_jobs.mammo.report import found_section, painter
 from pathdist_jobs.mammo.stages.detection import Band, Detections, detect, measure_image, scan_band
 from pathdist_jobs.mammo.stages.export import DetectedImage, write_sr
@@ -110,19 +110,21 @@ def recognise_own_marks(
     executor: Executor, record: RunRecord, marked: Marked, models: Sequence[Model]
 ) -> Marked:
     """Find the images whose marks one of the models made, in a marks file that does not say."""
-    points = {row: marked.file.points_of(marked.inputs.cases[row]) for row in marked.given}
-    rows = [row for row in points if len(points[row])]
+    cases = marked.inputs.cases
+    rows = [row for row in marked.given if marked.file.marks[cases[row].key]]
     if marked.file.says_who_marked or marked.unscored or not rows:
         return marked
     copied: set[int] = set()
     for model in models:
         _, detected = apply_model(executor, model, [marked.images[row] for row in rows])
-        agreements = {
-            row: mammo.provenance.agreement(
-                points[row], mm_to_pixels(found.xy_mm, found.pixel_mm), MATCH_MM / found.pixel_mm.min()
-            )
-            for row, found in zip(rows, load_any(detected, "xy_mm", "pixel_mm"), strict=True)
-            if found
-        }
+        agreements = {}
+        for row, found in zip(rows, load_any(detected, "xy_mm", "pixel_mm", "clusters"), strict=True):
+            if not found:
+                continue
+            if mammo.provenance.has_copied_circle(marked.file.circles_of(cases[row]), clusters_in_pixels(found)):
+                copied.add(row)
+            if len(points := marked.file.points_of(cases[row])):
+                spots, reach = mm_to_pixels(found.xy_mm, found.pixel_mm), MATCH_MM / found.pixel_mm.min()
+                agreements[row] = mammo.provenance.agreement(points, spots, reach)
         copied.update(compress(agreements, mammo.provenance.copied_images(list(agreements.values()))))
     return marked.with_models_marks(record, copied)

@@ -51,7 +51,7 @@ def answer_for(case: Case, result: Result, detected: Detections | None, threshol
         result,
         flag=detected.warning or (crowded if count > PLAUSIBLE_CLUSTERS else ""),
         decisions={"clusters": count},
-        places=_in_pixels(detected).round(1).tolist(),
+        places=clusters_in_pixels(detected).round(1).tolist(),
         found=[FINDING] if count else [],
         details=[
             *map(cluster_text, detected.clusters),
@@ -61,7 +61,7 @@ def answer_for(case: Case, result: Result, detected: Detections | None, threshol
     )
 
 
-def _in_pixels(detected: Detections) -> Array:
+def clusters_in_pixels(detected: Detections) -> Array:
     """Return each cluster's x, y and radius."""
     found, pixel_mm = detected.clusters, detected.pixel_mm
     return np.column_stack([mm_to_pixels(found[:, :2], pixel_mm), found[:, 2] / pixel_mm.min()])
@@ -75,7 +75,7 @@ def outputs_for(cases: Sequence[Case], detections: Sequence[Detections | None], 
         if not detected:
             continue
         found, pixel_mm = detected.clusters, detected.pixel_mm
-        clusters.append(np.column_stack([np.full(len(found), row), _in_pixels(detected), found[:, 3:]]))
+        clusters.append(np.column_stack([np.full(len(found), row), clusters_in_pixels(detected), found[:, 3:]]))
         listed = slice(
             max(SPOTS_LISTED, np.count_nonzero(detected.scores >= threshold - LISTED_BELOW_THRESHOLD))
         )

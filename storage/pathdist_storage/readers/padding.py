@@ -28,7 +28,7 @@ def _padding(stored: NDArray[Any], dataset: Dataset) -> NDArray[np.bool_] | None
     ends = [dataset.get(tag) for tag in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
     if ends[0] is None:
         return None
-    given = [_as_pixel(end, dataset) for end in ends if end is not None]
+    given = [_as_pixel(end, dataset, stored.flat[0]) for end in ends if end is not None]
     low, high = min(given), max(given)
     padding = (low <= stored) & (stored <= high)
     if not padding.any():
@@ -39,14 +39,14 @@ def _padding(stored: NDArray[Any], dataset: Dataset) -> NDArray[np.bool_] | None
     return padding
 
 
-def _as_pixel(value: int | bytes, dataset: Dataset) -> int:
+def _as_pixel(value: int | bytes, dataset: Dataset, corner: int) -> int:
     """Writers confuse signed and unsigned here, so the bits are read as the pixels' are."""
     number = int.from_bytes(value, "little") if isinstance(value, bytes) else value
     span = 2**dataset.BitsStored
     lowest = -span // 2 if dataset.PixelRepresentation else 0
     wrapped = (number - lowest) % span + lowest
-    # A value that no pixel can hold under either sign marks nothing.
-    return wrapped if (wrapped - number) % 2**16 == 0 else number
+    # A value too wide for the stored bits marks nothing, unless the corner shows that it was written cut short.
+    return wrapped if (wrapped - number) % 2**16 == 0 or wrapped == corner else number
 
 
 def _reaching_the_edge(region: NDArray[np.bool_]) -> NDArray[np.bool_]:

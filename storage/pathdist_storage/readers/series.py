@@ -11,6 +11,7 @@ from pydicom import Dataset
 
 from pathdist.errors import CaseError, SkippedCase
 from pathdist_storage.readers import dicom
+from pathdist_storage.readers.slabs import THICKEST_MM
 from pathdist_storage.readers.volumes import LPS_TO_RAS, VolumeHeader
 
 # Headers round positions, to 0.1 mm at worst. A slice may lie this share of the spacing from its place.
@@ -19,7 +20,7 @@ _SAME_POSITION_MM = 0.01
 _SAME_DIRECTION = 1e-3
 # Direction cosines may be this far from unit length and right angles.
 _ROUNDED_COSINES = 0.01
-# So many equal gaps in a row are a change of spacing. Fewer wide ones are missing slices.
+# So many equal gaps in a row are a change of spacing. Fewer, or wider than any slice, are missing slices.
 _LEAST_RUN = 3
 # A series may hold this many pictures of where its slices lie, or of its dose.
 _MOST_PICTURES = 3
@@ -199,7 +200,8 @@ def _places(heights: NDArray[np.float64]) -> NDArray[np.float64]:
     gaps = np.diff(heights)
     changes = np.abs(np.diff(gaps)) > _POSITION_TOLERANCE * np.maximum(gaps[:-1], gaps[1:])
     runs = np.split(np.arange(len(gaps)), np.flatnonzero(changes) + 1)
-    spacings = {run[0]: gaps[run].mean() for run in runs if len(run) >= _LEAST_RUN}
+    widest = max(THICKEST_MM, (2 + _POSITION_TOLERANCE) * gaps.min())
+    spacings = {run[0]: gaps[run].mean() for run in runs if len(run) >= _LEAST_RUN and gaps[run[0]] <= widest}
     for run in runs:
         before = [spacing for first, spacing in spacings.items() if first <= run[0]]
         after = [spacing for first, spacing in spacings.items() if first >= run[0]]

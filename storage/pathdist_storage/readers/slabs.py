@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 _ROUNDING_MM, _ROUNDING_SLICES = 0.15, 0.3
 _SLACK = 1.2
 # No scan has thicker slices, so planes further apart belong to separate pieces.
-_THICKEST_MM = 10.5
+THICKEST_MM = 10.5
 # Two planes alone show no pattern, and are joined only across a usual slice.
 _USUAL_MM = 5.25
 # Beside its neighbours, a gap that lacks one plane is twice as wide.
@@ -39,16 +39,19 @@ def plane_of_each_slice(
     if spacing and (gaps <= _SLACK * spacing).any():
         thickness = spacing  # slices may overlap, and the spacing is then what a plane stands for
     consecutive = gaps <= _SLACK * max(step, spacing, thickness)
-    if not spacing:
+    nearest = np.abs(planes[:, None] - own).argmin(axis=1)
+    on_own_slices = np.abs(planes - own[nearest]).max() <= _rounding(step) and (
+        (np.diff(nearest) == 1).any() or abs(thickness - step) <= _rounding(step)
+    )
+    if not (spacing or on_own_slices):
         beside = np.pad(gaps, 1)
-        consecutive |= gaps <= np.minimum(_BREAK * np.maximum(beside[:-2], beside[2:]), _THICKEST_MM)
+        consecutive |= gaps <= np.minimum(_BREAK * np.maximum(beside[:-2], beside[2:]), THICKEST_MM)
     if len(gaps) == 1 and not (spacing or thickness):
         consecutive |= gaps <= _USUAL_MM
     halves = np.where(consecutive, gaps / 2, np.nan)
     below, above = np.append(np.nan, halves), np.append(halves, np.nan)
-    nearest = np.abs(planes[:, None] - own).argmin(axis=1)
-    if np.abs(planes - own[nearest]).max() <= _rounding(step) and (np.diff(nearest) == 1).any():
-        outwards = np.full(len(planes), step / 2)  # it was drawn on the scan's own slices
+    if on_own_slices:
+        outwards = np.full(len(planes), step / 2)
     else:
         outwards = np.nan_to_num(np.fmin(below, above), nan=max(spacing or thickness, step) / 2)
     starts = planes - np.where(np.isnan(below), outwards, below)

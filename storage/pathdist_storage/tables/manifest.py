@@ -68,6 +68,9 @@ class Layout:
             cases = [Case(name, self.files_of(f"{folder}/{name}")) for name in images]
         others = [name for name in listing.files if name.lower().endswith(IMAGE_SUFFIXES)]
         taken = {file for case in cases for file in case.files}
+        data_folders = {os.path.dirname(file) for case in cases for file in case.files[1:]}
+        data_folders -= {os.path.dirname(case.files[0]) for case in cases}
+        others = [name for name in others if os.path.dirname(f"{folder}/{name}") not in data_folders]
         unread = [Case(name, (f"{folder}/{name}",)) for name in (*listing.closed, *listing.special)]
         for name in (name for name in others if f"{folder}/{name}" not in taken):
             reason = f"unsupported: this task does not read {Path(name).suffix.lower()} files; convert it"

@@ -42,6 +42,10 @@ class MarksFile:
         """Return (points, 2): a case's single calcifications in pixels, in the file's order."""
         return np.reshape([(x, y) for _, x, y, radius in self.marks[case.key] if not radius], (-1, 2))
 
+    def circles_of(self, case: Case) -> Floats:
+        """Return (circles, 3): the x, y and radius of a case's circled clusters, in pixels."""
+        return np.reshape([mark[1:] for mark in self.marks[case.key] if mark[3]], (-1, 3))
+
     def marks_of(self, case: Case, size: ArrayLike, pixel_mm: ArrayLike) -> Marks:
         """Return a case's marks in mm, each once and sorted. Note in the table any that is off the image."""
         width, height = np.asarray(size).tolist()

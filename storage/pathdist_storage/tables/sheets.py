@@ -12,7 +12,8 @@ ALWAYS_ALLOWED_BYTES = 16 * 2**20
 
 _FILLED_CELL_BYTES, _EMPTY_CELL_BYTES = 32, 8
 _EXACT_IN_EXCEL = 1e15
-_PADDED = re.compile(r"0{2,}")
+# In a number format: a digit, quoted text, an escaped or plain sign, or spacing and colour that show nothing.
+_FORMAT_PART = re.compile(r'(0)|"([^"]*)"|\\(.)|([-/ ])|[_*].|\[[^]]*]')
 
 
 class TooLargeError(Exception):
@@ -97,7 +98,20 @@ def shown(value: object, number_format: str = "") -> str:
     if isinstance(value, int | float):
         if abs(value) >= _EXACT_IN_EXCEL:  # its last digits are lost, and an id must not look whole
             return f"{value:.14E}"
-        return f"{value:.15g}".zfill(len(number_format) if _PADDED.fullmatch(number_format) else 0)
+        return _as_id(f"{value:.15g}", number_format.partition(";")[0])
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     return str(value).replace("_x000D_", "").replace("\r\n", "\n")
+
+
+def _as_id(digits: str, number_format: str) -> str:
+    """Apply a format that pads a whole number, such as ``00000`` or ``"P"000-00``. Ignore any other."""
+    if not digits.isdigit() or number_format.count("0") < 2 or _FORMAT_PART.sub("", number_format):
+        return digits
+    parts = _FORMAT_PART.findall(number_format)
+    places = sum(bool(zero) for zero, *_ in parts)
+    if places < 2:
+        return digits
+    padded = digits.zfill(places)
+    filling = iter([padded[: 1 - places], *padded[1 - places :]])
+    return "".join(next(filling) if zero else "".join(text) for zero, *text in parts)

@@ -124,7 +124,7 @@ def test_a_models_scale_is_never_guessed(trained, tmp_path):
             annotated(("a.png", 1), ("b.ome.tif", stated))
     assert np.array_equal(*annotated(("a.png", 1), ("b.ome.tif", ""), model_mpp=1).probability)
 
-    rows = [("a.png", 1, "new-1", "acanthosis"), ("b.ome.tif", "", "new-2", "none")]
+    rows = [("a.png", 1, "new-1", "acanthosis"), ("b.ome.tif", "", "new-2", "")]
     labelled = write_manifest(tmp_path / "labelled.csv", ["image", "mpp", "patient", "labels"], rows)
     with pytest.raises(RefusedError, match="--model-mpp"):
         biopsy.evaluate(labelled, model=folder / "model", **options)

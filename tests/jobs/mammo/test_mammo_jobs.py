@@ -202,10 +202,13 @@ def models_marks(folder, options, kind="marks.csv"):
         return [
             {name: row[name] for name in ("image", "x", "y")} for row in rows_of(folder / "out/marks.csv")
         ]
+    if kind == "bare circles":
+        names = ("image", "x", "y", "radius")
+        return [{name: row[name] for name in names} for row in rows_of(folder / "out/results.csv")]
     return rows_of(folder / "out" / kind)
 
 
-@pytest.mark.parametrize("kind", ["marks.csv", "bare", "results.csv"])
+@pytest.mark.parametrize("kind", ["marks.csv", "bare", "results.csv", "bare circles"])
 def test_a_models_own_marks_train_an_update_but_do_not_score_it(folder, options, kind):
     write_rows(folder / "new-marks.csv", models_marks(folder, options, kind))
     result = mammo.update(model=folder / "model", save=folder / "updated", **given(folder, "new"), **options)

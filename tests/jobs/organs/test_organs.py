@@ -78,7 +78,7 @@ def test_annotate_writes_masks_volumes_and_pictures_once(folder, options, tmp_pa
     out = tmp_path / "out"
     results = organs.annotate(folder / "new.csv", folder / "model", out, **options)
     rows = rows_of(out / "results.csv")
-    assert list(rows[0]) == ["image", "patient", "class", "volume_ml", "note", "mask"]
+    assert list(rows[0]) == ["image", "patient", "class", "volume_ml", "note", "mask", "status"]
     assert [row["class"] for row in rows] == list(CT_ORGANS) * 3
     for row in rows:
         mask, scan = nibabel.load(out / row["mask"]), nibabel.load(folder / row["image"])

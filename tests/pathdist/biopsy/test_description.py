@@ -103,9 +103,9 @@ def test_sift_and_patches_describe_their_own_region():
     assert [np.unique(own[:, :16]).tolist() for own in patches] == [[60, 200], [100, 200]]
 
 
-def test_a_label_map_of_floats_is_refused():
+def test_a_label_map_of_fractions_is_refused():
     with pytest.raises(RefusedError, match="label_map must"):
-        region_features(skin(), np.zeros((3, 3)))
+        region_features(skin(), np.full((3, 3), 0.5))
 
 
 def test_fields_cover_the_tissue_and_the_first_are_spread_over_it():
