@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from pathdist.errors import RefusedError
+from pathdist.errors import RefusedError, RunFailedError
 from pathdist.simulate import simulate_biopsy
 from pathdist_jobs import biopsy
-from pathdist_jobs.workflow.forgetting import forget
+from pathdist_jobs.workflow.forgetting import forget, restore
 from pathdist_storage.readers.pictures import encode_png
 from pathdist_storage.store.shards import Shard
 from pathdist_storage.store.store import Store
@@ -180,7 +180,9 @@ def test_an_image_refiled_too_late_can_be_let_back_in_and_forgotten_again(option
     manifest, out = refile(tmp_path, options, "id-wrong"), tmp_path / "out"
     forget(manifest, "id-wrong", store=options["store"], out=[out])
     refile(tmp_path, options, "id-right")
-    assert "pathdist store restore" in rows_of(out / "cases.csv")[2]["reason"]
+    (note,) = json.loads((out / "run.json").read_text())["notes"]
+    assert "rows 4" in note and "pathdist store restore" in note
+    assert mentions(out, "id-right", "x1.note") == []
     shell("store", "restore", manifest, "--patient", "id-right", "--store", "store")
     assert annotate(manifest, out, **options)["size"].values.tolist() == [4, 8, 9]
     assert annotate(tmp_path / "archive", out, **options | {"store": tmp_path / "new"}).sizes["image"] == 3
@@ -207,6 +209,111 @@ def test_another_patients_file_at_a_path_that_is_used_again_is_not_theirs(option
     forget(manifest, "id-z", store=options["store"])
     assert stored_texts(options["store"]) == ["kept", "kept too"]
     assert annotate(tmp_path / "archive", **options).sizes["image"] == 2
+
+
+def test_a_series_is_erased_from_the_night_when_its_header_gave_another_id(options, tmp_path):
+    manifest, out = write_notes(tmp_path, a1="kept", z1="secret"), tmp_path / "out"
+
+    def night(row):
+        manifest.write_text(f"image,patient,series\narchive/a1.note,id-a,\narchive/z1.note,{row}\n")
+        return annotate(manifest, out, **options).sizes["image"]
+
+    assert night("id-421,1.2.3") == night("id-00421,") == 2
+    forget(manifest, "id-00421", store=options["store"], out=[out])
+    assert night("id-421,1.2.3") == 1
+    assert mentions(out, "id-421", "z1") == []
+    night("id-00421,")
+    with pytest.raises(RefusedError, match="is a folder"):
+        restore(tmp_path / "archive", "id-00421", store=options["store"])
+    restore(manifest, "id-00421", store=options["store"])
+    assert night("id-421,1.2.3") == 2
+
+
+def test_a_night_when_the_file_was_missing_under_another_id_is_erased(options, tmp_path):
+    manifest, out = write_notes(tmp_path, a1="kept"), tmp_path / "out"
+    for patient in ("id-421", "id-00421"):
+        manifest.write_text(f"image,patient\narchive/a1.note,id-a\narchive/late.note,{patient}\n")
+        annotate(manifest, out, **options)
+        (tmp_path / "archive/late.note").write_text("secret")
+    forget(manifest, "id-00421", store=options["store"], out=[out])
+    assert mentions(out, "id-421", "late.note") == []
+
+
+@pytest.mark.parametrize("shown", [True, False])
+def test_others_who_passed_through_the_same_inbox_stay(options, tmp_path, shown):
+    manifest, out, archive = write_notes(tmp_path, a1="kept"), tmp_path / "out", tmp_path / "archive"
+    for name, text in (("z", "secret"), ("b", "kept too")):
+        (archive / "inbox.note").write_text(text)
+        annotate(archive, out, **options)
+        (archive / "inbox.note").rename(archive / f"{name}.note")
+        annotate(archive, out, **options)
+    manifest.write_text("image,patient\narchive/z.note,id-z\n")
+    erased = forget(manifest, "id-z", store=options["store"], out=[out] * shown)
+    assert (erased["images"], erased["spared"]) == (1, 1)
+    assert stored_texts(options["store"]) == ["kept", "kept too"]
+    assert annotate(archive, out, **options)["image"].values.tolist() == ["a1.note", "b.note"]
+
+
+def test_forget_fails_each_time_that_it_finds_nothing_of_theirs(options, tmp_path):
+    manifest = write_notes(tmp_path, a1="kept", z1="secret")
+    annotate(tmp_path / "archive", **options)
+    (tmp_path / "archive").rename(tmp_path / "moved")
+    (tmp_path / "moved/z1.note").unlink()
+    manifest.write_text("image,patient\nmoved/z1.note,id-z\n")
+    for _ in range(2):
+        with pytest.raises(RunFailedError, match="nothing was erased"):
+            forget(manifest, "id-z", store=options["store"])
+    manifest.write_text("image,patient\narchive/z1.note,id-z\n")
+    for _ in range(2):
+        forget(manifest, "id-z", store=options["store"])
+    assert stored_texts(options["store"]) == ["kept"]
+
+
+@pytest.mark.parametrize(
+    ("name", "edit"),
+    [
+        ("cases.csv", lambda data: data + b"seen\n"),
+        ("latest/cases.csv", lambda data: data.replace(b",", b";")),
+        ("latest/cases.csv", lambda data: data.replace(b"ok", b"\xe9")),
+    ],
+    ids=["a copy", "another delimiter", "another encoding"],
+)
+def test_forget_fails_until_a_table_that_the_user_saved_has_gone(options, tmp_path, name, edit):
+    manifest, out = write_notes(tmp_path, a1="kept", z1="secret"), tmp_path / "out"
+    annotate(tmp_path / "archive", out, **options)
+    table = (out / name).resolve()
+    table.chmod(0o600)
+    table.write_bytes(saved := edit(table.read_bytes()))
+    for _ in range(2):
+        with pytest.raises(RunFailedError, match=r"are yours.*cases\.csv"):
+            forget(manifest, "id-z", store=options["store"], out=[out])
+    assert table.read_bytes() == saved
+    for each in (table, out / "cases.csv"):
+        each.unlink(missing_ok=True)
+    (out / "latest/.copies/cases.csv").unlink(missing_ok=True)
+    forget(manifest, "id-z", store=options["store"], out=[out])
+    assert mentions(out, "z1") == []
+
+
+def test_forget_names_a_users_own_files_among_the_cases_and_leaves_them(options, tmp_path):
+    manifest, out = write_notes(tmp_path, a1="kept", z1="secret"), tmp_path / "out"
+    annotate(manifest, out, **options)
+    (replaced,) = (out / "latest").glob("*/z1-*")
+    replaced.unlink()
+    theirs = [replaced, replaced.with_name("z1-corrected.txt")]
+    for file in theirs:
+        file.write_text("a correction")
+    with pytest.raises(RunFailedError) as failure:
+        forget(manifest, "id-z", store=options["store"], out=[out])
+    assert all(file.name in str(failure.value) and file.exists() for file in theirs)
+
+
+def test_images_in_a_results_folder_within_the_input_are_cases(options, tmp_path):
+    write_notes(tmp_path, a1="one")
+    (out := tmp_path / "archive/2027").mkdir()
+    (out / "b.note").write_text("two")
+    for _ in range(2):
+        assert annotate(tmp_path / "archive", out, **options).sizes["image"] == 2
 
 
 def test_a_store_that_did_not_record_paths_gives_up_what_it_cannot_attribute(options, tmp_path):

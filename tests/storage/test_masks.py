@@ -140,7 +140,12 @@ def test_each_slice_takes_the_nearest_plane_and_real_gaps_stay(read, heights, sp
 
 @pytest.mark.parametrize(
     ("heights", "thickness", "spacing", "expected"),
-    [([10], 6, 6, [4, 5, 6]), ([4, 8, 12], 2, 2, [2, 4, 6]), ([4, 6, 10], 5, 2, [2, 3, 5]), ([2, 10, 18], 2, None, [1, 5, 9])],
+    [
+        ([10], 6, 6, [4, 5, 6]),
+        ([4, 8, 12], 2, 2, [2, 4, 6]),
+        ([4, 6, 10], 5, 2, [2, 3, 5]),
+        ([2, 10, 18], 2, None, [1, 5, 9]),
+    ],
 )
 def test_a_segs_stated_spacing_is_believed(read, heights, thickness, spacing, expected):
     data = seg(("liver", "", "", heights), SliceThickness=thickness, SpacingBetweenSlices=spacing)

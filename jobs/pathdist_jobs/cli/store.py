@@ -117,6 +117,11 @@ def forget(as_json: bool, debug: bool, **arguments: Any) -> None:
     say(f"Erased {erased['units']:,} stored results of {erased['images']:,} images.")
     if erased["refiled"]:
         say(f"Kept {erased['refiled']:,} images that the manifest now lists under another patient.")
+    if erased["spared"]:
+        say(
+            f"Kept {erased['spared']:,} other images once seen at their paths. If those are theirs too, "
+            "forget the id that they were run under, or list them under this one."
+        )
     for folder, runs in erased["runs"].items():
         say(f"Erased them from {runs:,} runs in {folder}.")
     for model in erased["retrain"]:

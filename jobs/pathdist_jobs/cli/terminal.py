@@ -55,7 +55,9 @@ def errors_as_messages(debug: bool) -> Iterator[None]:
         if debug:
             logger.exception("Traceback:")
         known = isinstance(error, PathdistError | OSError)
-        say(f"Error: {error}" if known else f"Error: unexpected {error!r}; --debug shows where")
+        # An error's repr can hold all the data that it was about.
+        unexpected = f"unexpected {type(error).__name__}: {error}; --debug shows where"
+        say(f"Error: {error if known else unexpected}")
         sys.exit(REFUSED if isinstance(error, RefusedError) else FAILED)
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the work is over, and the exit status must say how

@@ -121,7 +121,9 @@ def recognise_own_marks(
         for row, found in zip(rows, load_any(detected, "xy_mm", "pixel_mm", "clusters"), strict=True):
             if not found:
                 continue
-            if mammo.provenance.has_copied_circle(marked.file.circles_of(cases[row]), clusters_in_pixels(found)):
+            if mammo.provenance.has_copied_circle(
+                marked.file.circles_of(cases[row]), clusters_in_pixels(found)
+            ):
                 copied.add(row)
             if len(points := marked.file.points_of(cases[row])):
                 spots, reach = mm_to_pixels(found.xy_mm, found.pixel_mm), MATCH_MM / found.pixel_mm.min()

@@ -75,7 +75,9 @@ def outputs_for(cases: Sequence[Case], detections: Sequence[Detections | None], 
         if not detected:
             continue
         found, pixel_mm = detected.clusters, detected.pixel_mm
-        clusters.append(np.column_stack([np.full(len(found), row), clusters_in_pixels(detected), found[:, 3:]]))
+        clusters.append(
+            np.column_stack([np.full(len(found), row), clusters_in_pixels(detected), found[:, 3:]])
+        )
         listed = slice(
             max(SPOTS_LISTED, np.count_nonzero(detected.scores >= threshold - LISTED_BELOW_THRESHOLD))
         )

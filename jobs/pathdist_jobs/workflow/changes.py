@@ -29,11 +29,18 @@ def content_of(key: str, patient: str, digest: str) -> str:
     return digest_of(digest + series) if digest and patient and series else digest
 
 
+def every_series_of(digest: str) -> str:
+    """Stands for whichever series a folder holds, under whichever id its headers give."""
+    return digest_of(f"{digest} every series")
+
+
 def is_barred(tombstones: Tombstones, key: str, patient: str, digest: str, path: str) -> bool:
     """Content decides, as a path may be used again. A file with no content or id has only its path."""
     if digest in ("", NO_CONTENT):
         return not patient and path in tombstones.digests
-    return content_of(key, patient, digest) in tombstones.digests
+    return digest in tombstones.digests and not tombstones.digests.isdisjoint(
+        (content_of(key, patient, digest), every_series_of(digest))
+    )
 
 
 class Decided(NamedTuple):
@@ -90,7 +97,8 @@ class Change(NamedTuple):
 class Decisions:
     """``input`` and ``model`` are digests; ``owners`` gives the case key of each per-case file.
 
-    ``left`` are the last run's cases that this one no longer has, which its changes name.
+    ``written`` are those files' digests, which format 1 lacks. ``left`` are the last run's cases that this
+    one no longer has, which its changes name.
     """
 
     command: str
@@ -99,6 +107,7 @@ class Decisions:
     cases: dict[str, Decided]
     owners: dict[str, str] = field(default_factory=dict)
     left: dict[str, Decided] = field(default_factory=dict)
+    written: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, run: Path) -> "Decisions":
@@ -125,10 +134,13 @@ class Decisions:
             for group in (self.cases, self.left)
         )
         owners = {name: key for name, key in self.owners.items() if key in cases}
-        return replace(self, cases=cases, owners=owners, left=left)
+        written = {name: digest for name, digest in self.written.items() if name in owners}
+        return replace(self, cases=cases, owners=owners, left=left, written=written)
 
     def is_forgotten(self, key: str, case: Decided, tombstones: Tombstones) -> bool:
-        barred = is_barred(tombstones, key, case.patient, case.digest, self.path_of(key, case))
+        # A row with no content is known by its path, whatever its id, unless it names one series there.
+        named = case.patient if "\n" in key else ""
+        barred = is_barred(tombstones, key, named, case.digest, self.path_of(key, case))
         return barred or tombstones.has_patient(case.patient)
 
     def path_of(self, key: str, case: Decided) -> str:

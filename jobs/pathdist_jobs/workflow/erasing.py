@@ -1,5 +1,6 @@
 """Erasing forgotten patients from every run in a results folder, and nothing else."""
 
+import contextlib
 import csv
 import io
 import os
@@ -15,6 +16,7 @@ import numpy as np
 from pathdist_jobs.report import page
 from pathdist_jobs.workflow import changes
 from pathdist_jobs.workflow.changes import Decisions
+from pathdist_storage.encoding.digests import digest_of
 from pathdist_storage.results.datasets import read_dataset, zarr_files
 from pathdist_storage.results.folder import COPIES, READ_ONLY, ResultsFolder, is_table, is_unedited
 from pathdist_storage.sources.writing import make_folder, write_durably
@@ -79,7 +81,9 @@ def _erase_from_run(run: Path, decisions: Decisions, tombstones: Tombstones, is_
         if is_table(sheet.name):
             _erase_from_sheet(sheet, is_theirs)
     for name in decisions.owners.keys() - kept.owners.keys():
-        (run / name).unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            if decisions.written.get(name) in (None, digest_of((run / name).read_bytes())):
+                (run / name).unlink()
     _erase_from_dataset(run / "results.zarr", is_theirs)
     data = page.embedded_data((run / "report.html").read_bytes())
     data["cases"] = [case for case in data["cases"] if not is_theirs(case["image"], case["patient"])]
@@ -87,11 +91,20 @@ def _erase_from_run(run: Path, decisions: Decisions, tombstones: Tombstones, is_
     _replace(run / changes.FILE, kept.to_bytes())  # last, so that a retry finds them
 
 
+def own_rows(sheet: Path) -> list[list[str]] | None:
+    """Return None if a spreadsheet has saved the table over in a form of its own, as format 1 allowed."""
+    try:
+        with csv_reader(sheet.read_bytes().decode("utf-8-sig")) as reader:
+            rows = list(reader)
+    except (UnicodeError, csv.Error):
+        return None
+    return rows if rows and len(rows[0]) > 1 and all(len(row) == len(rows[0]) for row in rows) else None
+
+
 def _erase_from_sheet(path: Path, is_theirs: Callable[[str | None, str | None], bool]) -> bool:
-    if not path.exists():
+    if not (path.exists() and (table := own_rows(path))):
         return False
-    with csv_reader(path.read_bytes().decode("utf-8-sig")) as reader:
-        header, *rows = reader
+    header, *rows = table
 
     def cell(row: list[str], column: str) -> str | None:
         return unguarded(row[header.index(column)]) if column in header else None

@@ -1,16 +1,17 @@
 """`store forget` and `store restore`: erasing a patient who withdraws, and letting one back in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from pathdist.errors import RefusedError, RunFailedError
 from pathdist_jobs.runtime.options import RunOptions, StrPath
-from pathdist_jobs.workflow.changes import Decisions, content_of
-from pathdist_jobs.workflow.erasing import erase_from_results, forgotten_cases
+from pathdist_jobs.workflow.changes import Decisions, content_of, every_series_of
+from pathdist_jobs.workflow.erasing import erase_from_results, forgotten_cases, own_rows
 from pathdist_jobs.workflow.ownership import LAYOUT, Records, belongings
 from pathdist_storage.models.model import Model
-from pathdist_storage.results.folder import COPIES, ResultsFolder, is_unedited
+from pathdist_storage.results.folder import COPIES, ResultsFolder, is_table, is_unedited
 from pathdist_storage.sources import locations
 from pathdist_storage.store import erasure
 from pathdist_storage.store.store import Store
@@ -34,29 +35,43 @@ def forget(
     """
     opened, folders, tombstones = _opened(store, out)
     patient, models, rows = patient.strip(), [Model(path) for path in model], _rows(manifest, columns)
-    runs = [Decisions.read(run) for folder in folders for run in folder.runs()]
-    records, owner = Records(opened, runs), patient_digest(patient)
-    recorded = any(who == owner for who, _ in records.owned) or owner in tombstones.digests
-    if not (patient and (recorded or any(case.patient == patient for case, _ in rows))):
+    histories = [[Decisions.read(run) for run in folder.runs()] for folder in folders]
+    runs = [run for history in histories for run in history]
+    records, owner = Records(opened, runs, [history[-1] for history in histories]), patient_digest(patient)
+    recorded, own = (
+        any(who == owner for who, _ in records.owned),
+        [c for c, _ in rows if c.patient == patient],
+    )
+    if not (patient and (recorded or own or owner in tombstones.digests)):
         raise RefusedError(f"no patient {patient!r} is in {manifest} or known to the store; check the id")
     theirs = belongings(patient, rows, records)
+    # A store of an earlier release does not say where its images were seen, so any of those may be theirs.
+    known, entries = records.images, (entry for shard in opened.contents().values() for entry in shard)
+    unattributed = {entry.item for entry in entries if entry.inputs and known.isdisjoint(entry.inputs)}
+    seen = tombstones.digests | {path for path, image in records.seen if image not in theirs.spared}
+    if own and not (recorded or theirs.images or theirs.paths & seen or unattributed):
+        _write(tombstones.barring({owner}), opened, folders)
+        raise RunFailedError(
+            f"the id is barred from later runs, but nothing was erased: what {manifest} lists for it is "
+            "neither on disk nor recorded as theirs. If it was run under another id, such as a DICOM "
+            "header's, forget that id; if the archive has moved, list their files where they were"
+        )
     tombstones = tombstones.barring({owner, *theirs.images, *theirs.series, *theirs.paths})
     _write(tombstones, opened, folders)
 
-    # A store of an earlier release does not say where its images were seen, so any of those may be theirs.
-    known, entries = records.images, (entry for shard in opened.contents().values() for entry in shard)
-    erased = erasure.erase(opened, {e.item for e in entries if e.inputs and known.isdisjoint(e.inputs)})
+    erased = erasure.erase(opened, unattributed)
     rewritten = {str(folder.path): erase_from_results(folder, tombstones) for folder in folders}
 
     names = {patient, *(case.image for run in runs for case in forgotten_cases(run, tombstones))}
+    names.update(Path(case.image).name for case in own)  # a second try finds them in no run
     if remaining := [path for folder in folders for path in _users_copies(folder, names)]:
         raise RunFailedError(
             "they are erased from all that pathdist wrote, but not from these, which are yours and may hold "
             f"them: {', '.join(map(str, remaining))}. Move or delete those, and run this again"
         )
     retrain = [str(each.path) for each in models if any(map(each.was_trained_on, {owner, *theirs.images}))]
-    counts = {"images": len(theirs.images), "refiled": len(theirs.refiled), "units": erased}
-    return counts | {"runs": rewritten, "retrain": retrain}
+    counts = {"images": len(theirs.images), "refiled": len(theirs.refiled), "spared": len(theirs.spared)}
+    return counts | {"units": erased, "runs": rewritten, "retrain": retrain}
 
 
 def restore(
@@ -69,6 +84,8 @@ def restore(
 ) -> dict[str, Any]:
     """Let later runs answer ``patient``, and the images that the manifest lists under them, once more."""
     opened, folders, tombstones = _opened(store, out)
+    if locations.is_folder(locations.locate(manifest)):
+        raise RefusedError(f"{manifest} is a folder; list the patient's files or series in a manifest")
     patient, records = patient.strip(), Records(opened, [])
     rows = [(case, location) for case, location in _rows(manifest, columns) if case.patient == patient]
     own = [case for case, _ in rows]
@@ -78,7 +95,7 @@ def restore(
         for image in images
     ]
     images = {image for _, image in held} & tombstones.digests
-    series = (content_of(key, patient, image) for key, image in held)
+    series = {content_of(key, patient, image) for key, image in held} | set(map(every_series_of, images))
     if not (images or tombstones.has_patient(patient)):
         raise RefusedError(f"neither {patient!r} nor an image that {manifest} lists under them is barred")
     paths = (path for _, location in rows for path in records.paths_of(location))
@@ -119,5 +136,16 @@ def _users_copies(folder: ResultsFolder, names: set[str]) -> list[Path]:
         data, encodings = path.read_bytes(), ("utf-8", "utf-16-le", "gb18030", "cp1252")
         return any(name.encode(encoding, "replace") in data for name in names for encoding in encodings)
 
-    edited = [copy for run in folder.runs() for copy in run.glob(f"{COPIES}/*.csv") if not is_unedited(copy)]
+    stems = {Path(name).name.partition(".")[0] for name in names} - {""}
+    edited = [file for run in folder.runs() for file in _not_as_written(run, stems)]
     return list(filter(may_name_them, [*folder.foreign(), *edited]))
+
+
+def _not_as_written(run: Path, stems: set[str]) -> Iterator[Path]:
+    """Yield the tables that the user has saved, and their masks and exports that have one of the names."""
+    yield from (copy for copy in run.glob(f"{COPIES}/*.csv") if not is_unedited(copy))
+    yield from (sheet for sheet in run.iterdir() if is_table(sheet.name) and not own_rows(sheet))
+    ours = Decisions.read(run).owners
+    for file in chain(run.glob("masks/**/*"), run.glob("exports/**/*")):
+        if any(stem in file.name for stem in stems) and file.relative_to(run).as_posix() not in ours:
+            yield file

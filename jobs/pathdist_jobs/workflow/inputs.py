@@ -20,10 +20,7 @@ from pathdist_storage.store.sightings import NO_CONTENT, PathDigests, Sighting, 
 from pathdist_storage.store.tombstones import Tombstones
 from pathdist_storage.tables.manifest import Case, Layout, Manifest, read_input
 
-BARRED = (
-    "the file is a copy of a withdrawn patient's image; if it is this patient's own, "
-    "'pathdist store restore' lets it back in"
-)
+MOST_ROWS_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -40,12 +37,11 @@ class Inputs:
 
 
 def read_manifest(
-    executor: Executor, record: RunRecord, path: StrPath, layout: Layout, *required: str
+    executor: Executor, path: StrPath, layout: Layout, *required: str
 ) -> Manifest:
     """List a manifest's or a folder's cases. A task notes its own problems with rows in the table."""
     options, store = executor.options, executor.existing_store
-    ours = [options.store, *([record.out.path] if record.out else [])]
-    return read_input(path, layout, required=required, columns=options.columns, exclude=ours, store=store)
+    return read_input(path, layout, required=required, columns=options.columns, exclude=[options.store], store=store)
 
 
 def resolve_inputs(
@@ -53,8 +49,7 @@ def resolve_inputs(
 ) -> Inputs:
     """Refuse a faulty manifest, or return its cases with the digests of their ``images`` and ``masks``."""
     manifest.check()
-    if not executor.options.accept_missing:
-        record.refuse_other_answers()
+    record.refuse_other_answers()
     _agree_on_who_is_forgotten(executor, record, uses_store=images)
     paths = PathDigests()
     cases = [
@@ -63,7 +58,7 @@ def resolve_inputs(
         if not executor.tombstones.has_patient(case.patient)
     ]
     if images:
-        inputs = Inputs(manifest, _with_sources(executor, manifest, cases, masks))
+        inputs = Inputs(manifest, _with_sources(executor, record, manifest, cases, masks))
         # The most that the run can answer, so that it stops before any work if that is too little.
         hoped = [Answer(c, Result("", "failed" if c.source.problem else "ok")) for c in inputs.cases]
         decided = {answer.case.key: Decided.of(answer) for answer in hoped}
@@ -100,7 +95,9 @@ def _without_barred(executor: Executor, cases: Sequence[Case]) -> list[Case]:
     return [case for case in cases if case.patient or case.path not in executor.tombstones.digests]
 
 
-def _with_sources(executor: Executor, manifest: Manifest, cases: Sequence[Case], masks: bool) -> list[Case]:
+def _with_sources(
+    executor: Executor, record: RunRecord, manifest: Manifest, cases: Sequence[Case], masks: bool
+) -> list[Case]:
     """Identify each case's files, and record whose they are, so that the patient can be erased later."""
     masked = {case.key: manifest.mask_files(case) for case in cases if masks and case.row["mask"]}
     sources = identify(
@@ -112,13 +109,12 @@ def _with_sources(executor: Executor, manifest: Manifest, cases: Sequence[Case],
         hash_all=lambda files: hash_all(files, executor.cluster, executor.options),
     )
     mask_sources = dict(zip(masked, sources[len(cases) :], strict=True))
-    resolved = []
+    resolved, barred = [], []
     for case, source in zip(cases, sources, strict=False):
         if is_barred(executor.tombstones, case.key, case.patient, source.digest, case.path):
-            if not case.patient:
-                continue
-            source = Source("", case.files, problem=BARRED)
-        elif case.unsupported:
+            barred.append(case)
+            continue
+        if case.unsupported:
             source = Source("", case.files, problem=case.unsupported)
         mask = mask_sources.get(case.key)
         if mask and mask.problem:
@@ -128,4 +124,16 @@ def _with_sources(executor: Executor, manifest: Manifest, cases: Sequence[Case],
         Sighting(manifest.location_of(c), c.path, c.patient, c.source.digest or NO_CONTENT) for c in resolved
     ]
     record_sightings(executor.store, seen)
+    _note_barred(record, [case for case in barred if case.patient])
     return resolved
+
+
+def _note_barred(record: RunRecord, cases: Sequence[Case]) -> None:
+    """Their other id may be a withdrawn patient's too, so they are named by row alone."""
+    if cases:
+        rows = sorted({case.row.number for case in cases} - {0})[:MOST_ROWS_NAMED]
+        where = f" (rows {', '.join(map(str, rows))})" if rows else ""
+        record.note(
+            f"Left out {len(cases):,} images that are a withdrawn patient's, under another id{where}. "
+            "If they are another patient's own, 'pathdist store restore' lets them back in."
+        )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pathdist_jobs.workflow.changes import Decisions, content_of
+from pathdist_jobs.workflow.changes import Decisions, content_of, every_series_of
 from pathdist_storage.encoding.digests import digest_of
 from pathdist_storage.readers.slides import companions
 from pathdist_storage.sources.source import hash_files
@@ -26,7 +26,7 @@ LAYOUT = Layout(suffixes=(), columns=("series",), folder_is_case=True)
 class Records:
     """Links between digests: of patients and their images, and of paths and what was seen there."""
 
-    def __init__(self, store: Store, runs: Iterable[Decisions]) -> None:
+    def __init__(self, store: Store, runs: Iterable[Decisions], newest: Sequence[Decisions] = ()) -> None:
         self._store, self._paths = store, PathDigests()
         self.owned, self.seen = (
             index.read_pairs(store, each) for each in (index.PATIENT_IMAGES, index.PATH_IMAGES)
@@ -34,7 +34,12 @@ class Records:
         self._held = _grouped(index.read_pairs(store, index.FOLDER_PATHS))
         self._named: dict[str, set[tuple[str, str]]] = defaultdict(set)
         self.keys: set[tuple[str, str]] = set()
+        self._newest = newest
+        self.shared: set[str] = set()
+        """Folders in which one run found the series of several patients."""
         for run in runs:
+            patients = _grouped((case.digest, case.patient) for key, case in run.cases.items() if "\n" in key)
+            self.shared.update(digest for digest, ids in patients.items() if len(ids) > 1)
             for key, case in (*run.cases.items(), *run.left.items()):
                 self.seen.add((path := run.path_of(key, case), case.digest or NO_CONTENT))
                 self._named[run.input].add((case.image, path))
@@ -45,6 +50,14 @@ class Records:
     @property
     def images(self) -> set[str]:
         return {image for _, image in self.owned | self.seen}
+
+    @property
+    def still_archived(self) -> set[str]:
+        """The newest runs' images. The store alone keeps no order, but shows which images have moved on."""
+        if self._newest:
+            return {case.digest for run in self._newest for case in run.cases.values()}
+        places = _grouped((image, path) for path, image in self.seen)
+        return {image for image, paths in places.items() if len(paths) > 1}
 
     def paths_of(self, location: str) -> set[str]:
         """Return the location's own digest, and that of every path that was seen below it."""
@@ -79,6 +92,8 @@ class Belongings:
     paths: set[str]
     refiled: set[str]
     """Images once recorded as theirs, which the manifest now gives to another patient alone."""
+    spared: set[str]
+    """Images seen at a path of theirs, but under another id alone, or only passing through it."""
 
 
 def belongings(patient: str, rows: Sequence[tuple[Case, str]], records: Records) -> Belongings:
@@ -86,6 +101,7 @@ def belongings(patient: str, rows: Sequence[tuple[Case, str]], records: Records)
 
     Every image seen at a path of theirs is theirs, unless it was recorded only under another id; and so is
     every other path where one of those images was seen, unless the manifest gives it to another patient.
+    What else was seen at such a path is an earlier version, unless it is still archived, as from an inbox.
     """
     owner, at_path = patient_digest(patient), _grouped(records.seen)
     own_rows = [(case, location) for case, location in rows if case.patient == patient]
@@ -94,6 +110,8 @@ def belongings(patient: str, rows: Sequence[tuple[Case, str]], records: Records)
     current = set[str]().union(*records.current_images([case for case, _ in own_rows]))
     recorded = {image for who, image in records.owned if who == owner} - {NO_CONTENT}
     others_images = {image for _, image in records.owned} - recorded - current | {NO_CONTENT}
+    at_listed = set[str]().union(*(at_path[path] for path in listed))
+    others_images |= records.still_archived - at_listed - recorded - current
     others_paths = {path for _, paths in other_rows for path in paths} - listed
 
     def follow(spared: set[str]) -> set[str]:
@@ -110,7 +128,10 @@ def belongings(patient: str, rows: Sequence[tuple[Case, str]], records: Records)
     images = found & (records.images | current)
     keys = {case.key for case, _ in own_rows} | {key for who, key in records.keys if who == patient}
     series = {content_of(key, patient, image) for key in keys for image in images}
-    return Belongings(images, series, found - images, refiled)
+    if not any("\n" in case.key for case, _ in own_rows):
+        series.update(map(every_series_of, images - records.shared))
+    nearby = set[str]().union(*(at_path[path] for path in found - images))
+    return Belongings(images, series, found - images, refiled, nearby - images - refiled - {NO_CONTENT})
 
 
 def _grouped(pairs: Iterable[index.Pair]) -> dict[str, set[str]]:

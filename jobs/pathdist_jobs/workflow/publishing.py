@@ -23,6 +23,7 @@ from pathdist_jobs.workflow.record import RunRecord
 from pathdist_jobs.workflow.report_data import page_data
 from pathdist_jobs.workflow.sheets import carried_columns, csv_files, patient_statuses
 from pathdist_storage.encoding.schema import variable
+from pathdist_storage.encoding.digests import digest_of
 from pathdist_storage.results.datasets import declared_dataset, zarr_files
 from pathdist_storage.results.folder import FORMAT, VERSION
 
@@ -88,6 +89,7 @@ def publish(
         yield from csv_files(carried, answers, outputs, changed)
         for file in outputs.files:
             after.owners[file.name] = file.case.key
+            after.written[file.name] = digest_of(file.data)
             yield file.name, file.data
         yield changes.FILE, after.to_bytes()
         yield "report.html", render(page_data(summary, answers, outputs, changed or []))

@@ -45,7 +45,7 @@ def _as_pixel(value: int | bytes, dataset: Dataset, corner: int) -> int:
     span = 2**dataset.BitsStored
     lowest = -span // 2 if dataset.PixelRepresentation else 0
     wrapped = (number - lowest) % span + lowest
-    # A value too wide for the stored bits marks nothing, unless the corner shows that it was written cut short.
+    # A value too wide for the stored bits marks nothing, unless the corner holds it, cut short.
     return wrapped if (wrapped - number) % 2**16 == 0 or wrapped == corner else number
 
 

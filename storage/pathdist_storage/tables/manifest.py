@@ -1,6 +1,7 @@
 """The cases of a run, from a manifest, a folder or one image."""
 
 import os
+import posixpath
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -68,9 +69,9 @@ class Layout:
             cases = [Case(name, self.files_of(f"{folder}/{name}")) for name in images]
         others = [name for name in listing.files if name.lower().endswith(IMAGE_SUFFIXES)]
         taken = {file for case in cases for file in case.files}
-        data_folders = {os.path.dirname(file) for case in cases for file in case.files[1:]}
-        data_folders -= {os.path.dirname(case.files[0]) for case in cases}
-        others = [name for name in others if os.path.dirname(f"{folder}/{name}") not in data_folders]
+        data_folders = {posixpath.dirname(file) for case in cases for file in case.files[1:]}
+        data_folders -= {posixpath.dirname(case.files[0]) for case in cases}
+        others = [name for name in others if posixpath.dirname(f"{folder}/{name}") not in data_folders]
         unread = [Case(name, (f"{folder}/{name}",)) for name in (*listing.closed, *listing.special)]
         for name in (name for name in others if f"{folder}/{name}" not in taken):
             reason = f"unsupported: this task does not read {Path(name).suffix.lower()} files; convert it"
