@@ -21,6 +21,7 @@ from pathdist_storage.store.handles import Result, load_any
 from pathdist_storage.tables.manifest import Case
 
 SAME_SCALE_WITHIN = 0.02
+MOST_ENLARGEMENT = 1.5
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,18 @@ def describe_cases(
     results = executor.map(features.describe_fields, fields, **common)
     most_fields = settings.slides.bag_fields if training else None
     scale = scale or Scale(mpp, _usual_shape(fields, results, settings))
-    described = dict(zip(images, map(Described, results), strict=True))
+    described = {
+        row: Described(result, warning=_coarseness_warning(stated.get(cases[row].key), mpp))
+        for row, result in zip(images, results, strict=True)
+    }
 
     slide_mpp = mpp or (settings.slides.mpp if training else None)
     slides = [SurveyedSlide(survey, stated.get(cases[row].key)) for row, survey in surveys.items()]
     plans = executor.map(choose_fields, slides, mpp=slide_mpp, shape=scale.shape)
-    for row, plan, chosen in zip(surveys, plans, load_any(plans), strict=True):
-        described[row] = Described(plan, slide=surveys[row])
+    headers = load_any(list(surveys.values()), "mpp")
+    for row, plan, chosen, header in zip(surveys, plans, load_any(plans), headers, strict=True):
+        own_mpp = stated.get(cases[row].key, float(header.mpp.max()) if header else None)
+        described[row] = Described(plan, slide=surveys[row], warning=_coarseness_warning(own_mpp, slide_mpp))
         if chosen:
             boxes = tuple(map(tuple, chosen.field_box[:most_fields].tolist()))
             whole = Fields(cases[row].source, shape=tuple(chosen.shape.tolist()))
@@ -114,6 +120,16 @@ def _surveys(executor: Executor, cases: Sequence[Case]) -> tuple[dict[int, Resul
 def _zoom(mpp: float | None, model_mpp: float | None) -> float:
     ratio = mpp / model_mpp if mpp and model_mpp else 1.0
     return 1.0 if abs(ratio - 1) <= SAME_SCALE_WITHIN else round(ratio, 3)
+
+
+def _coarseness_warning(mpp: float | None, model_mpp: float | None) -> str:
+    """Enlarging restores no detail, and novelty does not always notice the blur."""
+    if mpp and model_mpp and round(mpp / model_mpp, 1) > MOST_ENLARGEMENT:
+        return (
+            f"too coarse: enlarged from {mpp:.3g} microns per pixel to the model's {model_mpp:.3g}, so fine "
+            "detail is missing; check mpp, and that the full resolution was exported"
+        )
+    return ""
 
 
 def _usual_shape(

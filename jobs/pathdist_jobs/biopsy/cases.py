@@ -20,6 +20,8 @@ class Described:
     pieces: list[Piece] = field(default_factory=list)
     slide: Result[Survey] | None = None
     """The survey of a slide."""
+    warning: str = ""
+    """Why an answer for this case deserves a flag."""
 
     def after(self, results: Iterable[Result]) -> "Described":
         """Take on the failure, or the freshness, of further results about this case."""

@@ -34,10 +34,11 @@ def answer_for(case: Case, annotated: Annotated, terms: Sequence[str]) -> Answer
         return Answer(case, annotated.described.result)
     probability, novelty = annotated.probability.tolist(), annotated.novelty
     found = [term for term, value in zip(terms, probability, strict=True) if value > THRESHOLD]
+    unlike = f"unlike the training images ({novelty:.1f} times the limit)" if novelty > 1 else ""
     return Answer(
         case,
         annotated.described.result,
-        flag=f"unlike the training images ({novelty:.1f} times the limit)" if novelty > 1 else "",
+        flag="; ".join(filter(None, (annotated.described.warning, unlike))),
         decisions={term: int(term in found) for term in terms},
         probabilities=probability,
         found=found,
