@@ -51,11 +51,11 @@ def test_what_was_not_scanned_is_white_and_bounds_move_the_origin():
     assert np.isnan(slide.mpp).all()
 
 
-def test_only_a_pyramid_makes_a_plain_tiff_a_slide(tmp_path):
+def test_without_a_scale_only_a_pyramid_makes_a_plain_tiff_a_slide(tmp_path):
     rgb = ramp(600, 600)
     Image.fromarray(rgb).save(tmp_path / "strips.tif")
-    assert slides.is_slide(slide_of(tmp_path / "pyramid.tif", rgb))
-    assert not slides.is_slide(slide_of(tmp_path / "tiled.tif", rgb, levels=[1]))
+    assert slides.is_slide(slide_of(tmp_path / "pyramid.tif", rgb, mpp=None))
+    assert not slides.is_slide(slide_of(tmp_path / "tiled.tif", rgb, levels=[1], mpp=None))
     assert not slides.is_slide(tmp_path / "strips.tif")
 
 

@@ -1,6 +1,7 @@
 """Pictures of any depth, colour mode, profile or orientation to 8-bit sRGB, as a viewer shows them."""
 
 import io
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -70,6 +71,12 @@ def inspect_colours(file: BinaryIO) -> bytes:
         with _opened(file) as (image, _):
             profile = colour.picture_profile(image, file)
     return profile if colour.transform_of(profile) else b""
+
+
+def plausible_mpp(mpp: tuple[float, float]) -> tuple[float, float]:
+    """Return a pixel's height and width in microns, or NaN if no microscope would give them."""
+    least, most = PLAUSIBLE_MPP
+    return mpp if all(least <= value <= most for value in mpp) else (math.nan, math.nan)
 
 
 def decode_rgb(data: bytes) -> NDArray[np.uint8]:

@@ -33,7 +33,7 @@ def may_be_slide(name: str) -> bool:
 
 
 def is_slide(path: Path) -> bool:
-    """Tell a slide from a picture. A plain TIFF is a slide if it is a pyramid, or too large for a picture."""
+    """Tell a slide from a picture. A tiled TIFF is a slide if it has levels or a scale, or is too large."""
     import openslide
 
     from pathdist_storage.readers import pyramids
@@ -49,14 +49,14 @@ def is_slide(path: Path) -> bool:
 
 
 def picture_mpp(path: Path) -> float:
-    """Return the microns per pixel that an OME-TIFF states, though it is no slide, or else NaN."""
+    """Return the microns per pixel that a TIFF states, though it is no slide, or else NaN."""
     from pathdist_storage.readers import pyramids
 
     if not _is_plain_tiff(path):
         return math.nan
     with pyramids.open_layout(path) as layout, decoding("the file"):
         layout.check_one_image()
-        return _plausible(layout.ome.mpp)[0] if layout.ome and layout.ome.mpp else math.nan
+        return pictures.plausible_mpp(layout.mpp)[0]
 
 
 def _is_plain_tiff(path: Path) -> bool:
@@ -66,11 +66,6 @@ def _is_plain_tiff(path: Path) -> bool:
     with path.open("rb") as file:
         is_tiff = file.read(4) in _TIFF_STARTS
     return is_tiff and openslide.OpenSlide.detect_format(path) in (None, "generic-tiff")
-
-
-def _plausible(mpp: tuple[float, float]) -> tuple[float, float]:
-    least, most = pictures.PLAUSIBLE_MPP
-    return mpp if all(least <= value <= most for value in mpp) else (math.nan, math.nan)
 
 
 class Slide:
@@ -89,7 +84,7 @@ class Slide:
         width, height = opened.dimensions
         self.origin = int(number("bounds-y", 0)), int(number("bounds-x", 0))
         self.size = int(number("bounds-height", height)), int(number("bounds-width", width))
-        self.mpp = _plausible((number("mpp-y", math.nan), number("mpp-x", math.nan)))
+        self.mpp = pictures.plausible_mpp((number("mpp-y", math.nan), number("mpp-x", math.nan)))
         self._profile = opened.read_region((0, 0), 0, (0, 0)).info.get("icc_profile", b"")
         colour.transform_of(self._profile)  # so that a damaged profile is refused with the header
 

@@ -21,6 +21,12 @@ _MICRONS_IN: dict[int, float] = {
     RESUNIT.MILLIMETER: 1e3,
     RESUNIT.MICROMETER: 1,
 }
+# ImageJ names in its description the units that TIFF lacks, and escapes the micro sign.
+_MICRONS_IN_IMAGEJ = {"nm": 1e-3, "mm": 1e3} | dict.fromkeys(
+    ("um", "\u00b5m", "\u03bcm", r"\u00b5m", r"\u03bcm", "micron", "microns", "micrometer"), 1.0
+)
+_FINEST_PRINT_MPP = 10  # 2400 dots an inch are 10.6 microns
+_NO_MPP = math.nan, math.nan
 
 
 class TiffLayout:
@@ -34,6 +40,7 @@ class TiffLayout:
             raise EOFError
         self._described = ome.read_images(file.ome_metadata) if file.ome_metadata else []
         self.ome = next((image for image in self._described if image.size == self.size), None)
+        self._imagej_unit = str((file.imagej_metadata or {}).get("unit", "")).lower()
         nested = _by_size([below.aspage() for page in base for below in page.pages or []])
         smaller = nested or [level for level in self._others if self._may_be_level(level[0])]
         self.levels = [
@@ -45,21 +52,27 @@ class TiffLayout:
     @property
     def is_slide(self) -> bool:
         """Whether it is to be cut into fields, and not read whole as a picture."""
-        if self.ome:
-            oblong_pixels = abs(self.mpp[0] / self.mpp[1] - 1) > 0.02
-            if self.page.is_tiled or len(self.levels) > 1 or len(self.levels[0]) > 1 or oblong_pixels:
-                return True
+        if self.ome and (self.page.is_tiled or len(self.levels) > 1 or len(self.levels[0]) > 1):
+            return True
+        down, across = pictures.plausible_mpp(self.mpp)
+        oblong_pixels = abs(down / across - 1) > 0.02  # a picture has one scale for both axes
+        if oblong_pixels or (self.page.is_tiled and not math.isnan(down)):
+            return True
         too_large = math.prod(self.size) > pictures.MAX_PIXELS
         return self.page.is_tiled and (self._has_smaller_tiles or too_large)
 
     @property
     def mpp(self) -> tuple[float, float]:
-        """The height and width of a pixel in microns, or NaN."""
+        """The height and width of a pixel in microns, or NaN. A resolution for printing is no size."""
         if self.ome and self.ome.mpp:
             return self.ome.mpp
-        unit = _MICRONS_IN.get(self.page.resolutionunit, math.nan)
         across, down = self.page.resolution
-        return (unit / down, unit / across) if across and down else (math.nan, math.nan)
+        if not (across and down and "XResolution" in self.page.tags):
+            return _NO_MPP
+        if unit := _MICRONS_IN_IMAGEJ.get(self._imagej_unit):
+            return unit / down, unit / across
+        unit = _MICRONS_IN.get(self.page.resolutionunit, math.nan)
+        return (unit / down, unit / across) if unit / min(down, across) <= _FINEST_PRINT_MPP else _NO_MPP
 
     def check_one_image(self) -> None:
         """Refuse a file with a second piece of tissue, which would go unread."""
