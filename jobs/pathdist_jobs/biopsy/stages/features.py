@@ -18,6 +18,7 @@ from pathdist_storage.encoding.schema import Array, Record, stored
 from pathdist_storage.models import encoders
 from pathdist_storage.models.encoders import Encoder
 from pathdist_storage.readers import pictures, slides
+from pathdist_storage.sources.large import inspect_if_large
 from pathdist_storage.sources.source import Source
 from pathdist_storage.store.handles import Result
 
@@ -45,6 +46,7 @@ class Fields:
             with self.source.on_disk() as path, slides.open_slide(path) as slide:
                 yield from ((slide.read(box, self.shape), box, 1) for box in self.boxes)
             return
+        inspect_if_large(self.source, pictures.inspect_image)
         data = self.source.read()
         rgb = pictures.decode_rgb(data)
         height, width = rgb.shape[:2]

@@ -13,6 +13,7 @@ from pathdist.mammo.tissue import NEGATIVE, Image, Mammogram, Tissue, as_positiv
 from pathdist_jobs.runtime.stage import stage
 from pathdist_storage.encoding.schema import Array, Record, stored
 from pathdist_storage.readers import mammograms, pictures
+from pathdist_storage.sources.large import inspect_if_large
 from pathdist_storage.sources.source import Source
 
 READING = (2, mammograms.VERSION, pictures.VERSION, EXTRACT_VERSION)
@@ -45,8 +46,12 @@ class Input:
     mask: Source | None
     spacing_mm: float | None
 
+    def read(self) -> bytes:
+        inspect_if_large(self.source, lambda file: mammograms.inspect_mammogram(file, self.spacing_mm))
+        return self.source.read()
+
     def decode(self) -> tuple[Mammogram, mammograms.MammogramInfo]:
-        pixels, info = mammograms.decode_mammogram(self.source.read(), self.spacing_mm)
+        pixels, info = mammograms.decode_mammogram(self.read(), self.spacing_mm)
         breast = mammograms.decode_breast_mask(self.mask.read(), info) if self.mask else None
         return Mammogram(pixels, info.pixel_mm, breast), info
 
@@ -66,7 +71,7 @@ class Input:
 
 @stage("mammo-headers", READING, batch=256, limit_s=120)
 def read_header(image: Input) -> Header:
-    return _header(mammograms.inspect_mammogram(io.BytesIO(image.source.read()), image.spacing_mm))
+    return _header(mammograms.inspect_mammogram(io.BytesIO(image.read()), image.spacing_mm))
 
 
 def _header(info: mammograms.MammogramInfo) -> Header:
