@@ -89,7 +89,7 @@ def embedded(manifest, store, names, terms=None):
     options = RunOptions(store=store, workers=1)
     with Cluster(options) as cluster:
         executor, record = Executor(options, cluster), RunRecord("biopsy", "benchmark")
-        listed = read_manifest(executor, record, manifest, LAYOUT)
+        listed = read_manifest(executor, manifest, LAYOUT)
         truth, cases = read_terms(record, listed, None), resolve_inputs(executor, record, listed).cases
         described, _ = describe_cases(executor, cases, {}, BiopsySettings(), list(map(find_encoder, names)))
     usable = [row for row, each in enumerate(described) if each.result.ok]

@@ -78,7 +78,7 @@ class NoSettings(Settings):
 @job
 def annotate(executor, record, input, out=None, *, factor=1.0, model=None, overwrite=False):
     destination = model and Destination(executor, record, model, overwrite)
-    inputs = resolve_inputs(executor, record, read_manifest(executor, record, input, Layout((".note",))))
+    inputs = resolve_inputs(executor, record, read_manifest(executor, input, Layout((".note",))))
     record.models["factor"] = str(factor)
     cases, calls = inputs.cases, os.fspath(Path(input).parent / "calls")
     measured = executor.map(measure, [case.source for case in cases], calls=calls)
@@ -110,7 +110,7 @@ def annotate(executor, record, input, out=None, *, factor=1.0, model=None, overw
 
 @job
 def check(executor, record, input, out=None):
-    return check_headers(executor, record, read_manifest(executor, record, input, Layout((".note",))), str)
+    return check_headers(executor, record, read_manifest(executor, input, Layout((".note",))), str)
 
 
 def write_notes(folder, **texts):

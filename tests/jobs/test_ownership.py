@@ -121,7 +121,7 @@ def test_the_users_files_and_links_in_a_results_folder_stay(manifest, options, t
     out = tmp_path / "out"
     annotate(manifest, out, **options)
     planted = plant(
-        out, ["mine.csv", "history/notes.csv", "latest/mine.csv", "masks/z1.txt", "results.zarr/z.txt"]
+        out, ["mine.csv", "history/notes.csv", "latest/mine.csv", "masks/notes.txt", "results.zarr/z.txt"]
     )
     planted = {file.resolve(): data for file, data in planted.items()}
     (out / "wanted.csv").symlink_to("latest/wanted.csv")

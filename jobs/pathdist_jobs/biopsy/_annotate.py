@@ -69,7 +69,7 @@ def annotate(
     """
     exporting, opened = workflow.is_wanted(export, "geojson", out), record.open_model(model)
     check_model_mpp(opened, model_mpp)
-    manifest = workflow.read_manifest(executor, record, input, LAYOUT)
+    manifest = workflow.read_manifest(executor, input, LAYOUT)
     stated, encoders = read_scales(manifest), encoders_of(opened, encoder)
     inputs = workflow.resolve_inputs(executor, record, manifest)
 

@@ -64,7 +64,7 @@ def check(
             file.seek(0)
             pictures.inspect_colours(file)
 
-    manifest = read_manifest(executor, record, input, LAYOUT)
+    manifest = read_manifest(executor, input, LAYOUT)
     scales = read_scales(manifest)
     if has_terms(manifest):
         read_terms(record, manifest, vocabulary)

@@ -44,7 +44,7 @@ def labels(
     >>> biopsy.labels("pathdist-demo/biopsy/train.csv")["truth"].shape
     (80, 15)
     """
-    listed = workflow.read_manifest(executor, record, manifest, LAYOUT)
+    listed = workflow.read_manifest(executor, manifest, LAYOUT)
     known = read_terms(record, listed, vocabulary, from_reports=True)
     inputs = workflow.resolve_inputs(executor, record, listed, images=False)
     answers, rows = [], []

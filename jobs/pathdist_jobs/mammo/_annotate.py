@@ -62,7 +62,7 @@ def annotate(
     (12,)
     """
     exporting, opened = workflow.is_wanted(export, "dicom-sr", out), open_detector(record, model)
-    inputs, images = resolve_images(executor, record, workflow.read_manifest(executor, record, input, LAYOUT))
+    inputs, images = resolve_images(executor, record, workflow.read_manifest(executor, input, LAYOUT))
 
     views, detected = apply_model(executor, opened, images)
 

@@ -56,6 +56,6 @@ def check(
             marked.table.check()
 
     opened = record.open_model(model) if model else None
-    manifest = read_manifest(executor, record, input, LAYOUT)
+    manifest = read_manifest(executor, input, LAYOUT)
     spacings, marked = read_spacings(manifest), read_marks(manifest, marks) if marks else None
     return check_headers(executor, record, manifest, inspect)

@@ -108,7 +108,7 @@ class Marked:
 
 
 def read_marked(executor: Executor, record: RunRecord, manifest: StrPath, marks: StrPath) -> Marked:
-    listed = read_manifest(executor, record, manifest, LAYOUT, "patient")
+    listed = read_manifest(executor, manifest, LAYOUT, "patient")
     marks_file = read_marks(listed, marks)
     inputs, images = resolve_images(executor, record, listed)
     headers = executor.map(read_header, [replace(image, mask=None) for image in images])

@@ -55,9 +55,7 @@ def annotate(
     (3, 4)
     """
     exporting, opened = workflow.is_wanted(export, "dicom-seg", out), record.open_model(model)
-    inputs = workflow.resolve_inputs(
-        executor, record, workflow.read_manifest(executor, record, input, LAYOUT)
-    )
+    inputs = workflow.resolve_inputs(executor, record, workflow.read_manifest(executor, input, LAYOUT))
 
     segmented = apply_model(executor, list(map(input_of, inputs.cases)), executor.share_model(opened))
 

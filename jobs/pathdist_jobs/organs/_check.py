@@ -45,5 +45,5 @@ def check(
         if case.row["mask"]:
             masks.inspect_mask(manifest.mask_files(case)[0], header, named)
 
-    named, manifest = named_classes(executor, classes), read_manifest(executor, record, input, LAYOUT)
+    named, manifest = named_classes(executor, classes), read_manifest(executor, input, LAYOUT)
     return check_headers(executor, record, manifest, inspect)

@@ -85,7 +85,7 @@ def train(
         named_classes(executor, classes),
         workflow.Destination(executor, record, model, overwrite),
     )
-    listed = workflow.read_manifest(executor, record, manifest, LAYOUT, "patient", "mask")
+    listed = workflow.read_manifest(executor, manifest, LAYOUT, "patient", "mask")
     inputs = workflow.resolve_inputs(executor, record, listed, masks=True)
 
     cohort = gather_cohort(executor, record, inputs.cases, named, chosen)

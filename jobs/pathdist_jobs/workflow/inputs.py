@@ -36,12 +36,12 @@ class Inputs:
         return digest_of(self.manifest.location)
 
 
-def read_manifest(
-    executor: Executor, path: StrPath, layout: Layout, *required: str
-) -> Manifest:
+def read_manifest(executor: Executor, path: StrPath, layout: Layout, *required: str) -> Manifest:
     """List a manifest's or a folder's cases. A task notes its own problems with rows in the table."""
     options, store = executor.options, executor.existing_store
-    return read_input(path, layout, required=required, columns=options.columns, exclude=[options.store], store=store)
+    return read_input(
+        path, layout, required=required, columns=options.columns, exclude=[options.store], store=store
+    )
 
 
 def resolve_inputs(

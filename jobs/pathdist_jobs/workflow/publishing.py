@@ -22,8 +22,8 @@ from pathdist_jobs.workflow.inputs import Inputs, guard_answers
 from pathdist_jobs.workflow.record import RunRecord
 from pathdist_jobs.workflow.report_data import page_data
 from pathdist_jobs.workflow.sheets import carried_columns, csv_files, patient_statuses
-from pathdist_storage.encoding.schema import variable
 from pathdist_storage.encoding.digests import digest_of
+from pathdist_storage.encoding.schema import variable
 from pathdist_storage.results.datasets import declared_dataset, zarr_files
 from pathdist_storage.results.folder import FORMAT, VERSION
 

@@ -85,7 +85,7 @@ def evaluate(
     models = [record.open_model(path) for path in models_to_score(model, method, regions)]
     if model_mpp is not None and not models:
         raise RefusedError("model_mpp is the scale of a saved model; without one, give a column 'mpp'")
-    listed = workflow.read_manifest(executor, record, manifest, LAYOUT, "patient")
+    listed = workflow.read_manifest(executor, manifest, LAYOUT, "patient")
     stated = read_scales(listed)
     known = read_terms(record, listed, vocabulary or (models[0].fitted["vocabulary"] if models else None))
     values = read_mask_values(record, listed, classes, known.terms)

@@ -66,7 +66,7 @@ def evaluate(
     ]
     models = [record.open_model(path) for path in models_to_score(model, method)]
     named = named_classes(executor, classes)
-    listed = workflow.read_manifest(executor, record, manifest, LAYOUT, "patient", "mask")
+    listed = workflow.read_manifest(executor, manifest, LAYOUT, "patient", "mask")
     inputs = workflow.resolve_inputs(executor, record, listed, masks=True)
 
     if models:

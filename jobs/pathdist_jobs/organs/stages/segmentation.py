@@ -13,7 +13,7 @@ from pathdist.organs.settings import METHOD_VERSION
 from pathdist_jobs.runtime.stage import stage
 from pathdist_storage.encoding.schema import Array, Record, stored
 from pathdist_storage.readers import pictures, scans, structures
-from pathdist_storage.sources import locations
+from pathdist_storage.sources.large import inspect_if_large
 from pathdist_storage.sources.source import Source
 from pathdist_storage.store.handles import Result, Shared, load_all
 from pathdist_storage.tables.classes import Classes
@@ -21,8 +21,6 @@ from pathdist_storage.tables.classes import Classes
 VERSION = (2, METHOD_VERSION, scans.VERSION, pictures.VERSION, structures.VERSION)
 SCAN_LIMIT_S = 900
 MM3_PER_ML = 1000
-# Of a larger input the headers are read first, so that one past the limit is refused before it fills memory.
-_LARGE_BYTES = 200 * 2**20
 
 
 @dataclass(frozen=True)
@@ -34,9 +32,7 @@ class Input:
     mask: Source | None = None
 
     def read(self) -> scans.ReadScan:
-        if self.source.size > _LARGE_BYTES and not locations.is_remote(self.source.files[0]):
-            with self.source.on_disk():
-                scans.inspect_scan(self.source.files, self.series)
+        inspect_if_large(self.source, lambda _: scans.inspect_scan(self.source.files, self.series))
         return scans.read_scan(self.source.read_all(), self.series)
 
     def read_with_mask(self, classes: Classes) -> tuple[scans.ReadScan, NDArray[Any]]:
