@@ -254,3 +254,11 @@ def test_a_small_file_of_very_many_cells_is_refused(tmp_path):
     text = "image," + ",".join(f"c{number}" for number in range(8000)) + "\na" * 8000
     with pytest.raises(RefusedError, match="8,000 rows of 8,001 columns are over the limit"):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize("row", ["a,b,c\n", '"a",b,c\n'])
+def test_a_table_of_too_many_cells_is_refused(tmp_path, monkeypatch, row):
+    monkeypatch.setattr("pathdist_storage.tables.table.MAX_CELLS", 30)
+    assert len(read(tmp_path, (",".join(HEADER) + "\n" + row * 10).encode()).rows) == 10
+    with pytest.raises(RefusedError, match="over the limit of 30 cells"):
+        read(tmp_path, (",".join(HEADER) + "\n" + row * 20).encode())

@@ -162,6 +162,9 @@ def read_table(
     if is_workbook:
         sheet = sheets[choice]
     else:
+        # Without quotation marks every delimiter ends a cell, so a table need not be parsed to be refused.
+        if '"' not in text and text.count(choice) > MAX_CELLS:
+            raise RefusedError(f"{path}: it is over the limit of {MAX_CELLS:,} cells; split it")
         records, misquoted = delimited.read_rows(text, choice)
         sheet = Sheet(dict(enumerate(records, 1)), range(1, len(header) + 1))
         for number in misquoted:
