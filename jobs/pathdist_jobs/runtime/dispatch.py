@@ -69,7 +69,7 @@ def dispatch(work: Batch, cluster: Cluster, *, patience_s: float) -> Generator[T
                 raise cluster.lost()
             try:
                 with cluster.connection_errors():
-                    # An outcome that died with its worker is computed again, which may take long.
+                    # An outcome that died with its worker may never come, so its batch is sent again.
                     outcome = future.result(timeout=POLL_S * 10)
             except KilledWorker:
                 submit(batch, deaths + 1)
@@ -77,8 +77,8 @@ def dispatch(work: Batch, cluster: Cluster, *, patience_s: float) -> Generator[T
             except RunFailedError as error:
                 if not isinstance(error.__cause__, TimeoutError):
                     raise
-                running[future] = batch, deaths
-                future.add_done_callback(finished.put)
+                future.release()
+                submit(batch, deaths)
                 continue
             future.release()
             yield outcome
