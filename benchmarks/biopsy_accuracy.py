@@ -90,7 +90,10 @@ def embedded(manifest, store, names, terms=None):
     with Cluster(options) as cluster:
         executor, record = Executor(options, cluster), RunRecord("biopsy", "benchmark")
         listed = read_manifest(executor, manifest, LAYOUT)
-        truth, cases = read_terms(record, listed, None), resolve_inputs(executor, record, listed).cases
+        truth, cases = (
+            read_terms(executor, record, listed, None),
+            resolve_inputs(executor, record, listed).cases,
+        )
         described, _ = describe_cases(executor, cases, {}, BiopsySettings(), list(map(find_encoder, names)))
     usable = [row for row, each in enumerate(described) if each.result.ok]
     blocks = map(load_all, zip(*(described[row].pieces[0] for row in usable), strict=True))

@@ -67,7 +67,7 @@ def check(
     manifest = read_manifest(executor, input, LAYOUT)
     scales = read_scales(manifest)
     if has_terms(manifest):
-        read_terms(record, manifest, vocabulary)
+        read_terms(executor, record, manifest, vocabulary)
     return check_headers(executor, record, manifest, inspect)
 
 

@@ -45,7 +45,7 @@ def labels(
     (80, 15)
     """
     listed = workflow.read_manifest(executor, manifest, LAYOUT)
-    known = read_terms(record, listed, vocabulary, from_reports=True)
+    known = read_terms(executor, record, listed, vocabulary, from_reports=True)
     inputs = workflow.resolve_inputs(executor, record, listed, images=False)
     answers, rows = [], []
     for case in inputs.cases:

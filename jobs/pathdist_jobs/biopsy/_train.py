@@ -93,7 +93,7 @@ def train(
     chosen = biopsy_settings(preset, config, settings, method, regions, encoder)
     destination = workflow.Destination(executor, record, model, overwrite)
     listed = workflow.read_manifest(executor, manifest, LAYOUT, "patient")
-    stated, known = read_scales(listed), read_terms(record, listed, vocabulary)
+    stated, known = read_scales(listed), read_terms(executor, record, listed, vocabulary)
     encoders = [find_encoder(name) for name in chosen.encoders.names]
     inputs = workflow.resolve_inputs(executor, record, listed)
     labelled = Labelled(inputs.cases, known, stated)

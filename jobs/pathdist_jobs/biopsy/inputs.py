@@ -50,7 +50,11 @@ def _dicom_slides(folder: str, names: list[str], store: Store | None) -> list[Ca
 
 
 LAYOUT = Layout(
-    SUFFIXES, columns=("labels", "report", "mpp"), find=find_biopsies, companions=slides.companions
+    SUFFIXES,
+    columns=("labels", "report", "mpp"),
+    identifiers=("accession", "part"),
+    find=find_biopsies,
+    companions=slides.companions,
 )
 REGION_MAKERS: dict[str, dict[str, str]] = {
     "ncut": {"regions.method": "ncut"},

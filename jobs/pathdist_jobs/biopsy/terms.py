@@ -3,7 +3,7 @@
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pathdist.errors import RefusedError
 from pathdist.reports import SKIN_VOCABULARY, Finding, Vocabulary, find_terms
 from pathdist.reports.vocabulary import parse_labels, spelling_key
-from pathdist_jobs.workflow import RunRecord, StrPath
+from pathdist_jobs.workflow import Executor, RunRecord, StrPath
 from pathdist_storage.encoding.schema import variable
 from pathdist_storage.store.handles import Result
 from pathdist_storage.tables.manifest import Case, Manifest
@@ -29,6 +29,11 @@ class KnownTerms:
     terms: tuple[str, ...]
     findings: dict[str, list[Finding]]
     vocabulary: Vocabulary | None
+    specimens: dict[str, str] = field(default_factory=dict)
+    """What a case's report is about, by key. A term is in at least one of that specimen's cases.
+
+    A case that is not here has findings of its own.
+    """
 
     def targets(self, cases: Sequence[Case], terms: Sequence[str]) -> NDArray[np.float64]:
         """Return (cases, terms): 1, 0, or NaN where uncertain, unknown or outside the vocabulary."""
@@ -51,6 +56,7 @@ def has_terms(manifest: Manifest) -> bool:
 
 
 def read_terms(
+    executor: Executor,
     record: RunRecord,
     manifest: Manifest,
     vocabulary: StrPath | Vocabulary | None,
@@ -96,13 +102,15 @@ def _from_reports(record: RunRecord, manifest: Manifest, vocabulary: Vocabulary)
         if case.patient and case.row["report"]:
             reports[case.patient].add(case.row["report"])
     find = functools.cache(lambda report: find_terms(report, vocabulary))
-    findings, inherited = {}, 0
+    findings, specimens, inherited = {}, {}, 0
     for case in manifest.cases:
-        if case.row["report"]:
-            findings[case.key] = find(case.row["report"])
-        elif len(reports[case.patient]) == 1:
-            findings[case.key] = find(*reports[case.patient])
+        report = case.row["report"]
+        if not report and len(reports[case.patient]) == 1:
+            (report,) = reports[case.patient]
             inherited += 1
+        if report:
+            findings[case.key] = find(report)
+            specimens[case.key] = repr((case.patient or case.key, case.row["accession"] or report))
     if inherited:
         record.note(f"{inherited:,} images with an empty report cell take their patient's only report.")
-    return KnownTerms(vocabulary.terms, findings, vocabulary)
+    return KnownTerms(vocabulary.terms, findings, vocabulary, specimens)

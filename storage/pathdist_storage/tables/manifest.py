@@ -50,6 +50,8 @@ class Layout:
     suffixes: tuple[str, ...]
     columns: tuple[str, ...] = ()
     """The manifest columns that the task reads, besides ``image``, ``patient`` and ``mask``."""
+    identifiers: tuple[str, ...] = ()
+    """Further columns that it reads, and that the results repeat like the user's own."""
     folder_is_case: bool = False
     """Whether a row's folder is one case, such as a DICOM series, and not a case for each image in it."""
     find: Callable[[str, list[str], Store | None], list[Case]] | None = None
@@ -155,9 +157,8 @@ def _read_manifest(
 ) -> Manifest:
     if locations.is_remote(os.fspath(path)):
         raise RefusedError(f"{path}: a manifest must be a local file; its images may be s3:// URLs")
-    table = read_table(
-        path, required=("image", *required), known=("patient", "mask", *layout.columns), rename=columns
-    )
+    known = ("patient", "mask", *layout.columns, *layout.identifiers)
+    table = read_table(path, required=("image", *required), known=known, rename=columns)
     if not table.rows:
         raise RefusedError(f"{path}: there is no row below the header")
     manifest = Manifest(locations.locate(path), [], table, layout, True, columns, listed_at)
@@ -166,8 +167,9 @@ def _read_manifest(
         for column in ("image", *required):
             if not row[column]:
                 table.problem(row, f"{column} is empty")
-        if _ROUNDED_BY_A_SPREADSHEET.fullmatch(row["patient"]):
-            table.problem(row, f"patient {row['patient']!r} has lost digits; save the column as text")
+        for column in ("patient", *layout.identifiers):
+            if _ROUNDED_BY_A_SPREADSHEET.fullmatch(row[column]):
+                table.problem(row, f"{column} {row[column]!r} has lost digits; save the column as text")
         try:
             cases = _cases_of_row(manifest, row) if row["image"] else []
             if row["mask"]:

@@ -87,7 +87,9 @@ def evaluate(
         raise RefusedError("model_mpp is the scale of a saved model; without one, give a column 'mpp'")
     listed = workflow.read_manifest(executor, manifest, LAYOUT, "patient")
     stated = read_scales(listed)
-    known = read_terms(record, listed, vocabulary or (models[0].fitted["vocabulary"] if models else None))
+    known = read_terms(
+        executor, record, listed, vocabulary or (models[0].fitted["vocabulary"] if models else None)
+    )
     values = read_mask_values(record, listed, classes, known.terms)
     inputs = workflow.resolve_inputs(executor, record, listed, masks=bool(values))
     labelled = Labelled(inputs.cases, known, stated)
