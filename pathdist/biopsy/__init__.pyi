@@ -1,4 +1,4 @@
-from . import fields, tiles
+from . import calibration, description, fields, lesions, quality, rule, tiles, variation
 from .description import Description as Description
 from .description import describe as describe
 from .description import region_features as region_features

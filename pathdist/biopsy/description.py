@@ -10,6 +10,7 @@ from pathdist.biopsy import baselines
 from pathdist.biopsy.blocks import block_map, paper_features
 from pathdist.biopsy.ncut import cut_thumbnail
 from pathdist.biopsy.pixels import Image, Picture, as_rgb, preview, shrink_to_area
+from pathdist.biopsy.quality import measure_quality
 from pathdist.biopsy.settings import FeatureSettings, RegionSettings
 from pathdist.biopsy.texture import texture_features
 from pathdist.biopsy.tissue import in_bag, tissue_mask
@@ -36,6 +37,8 @@ class Description:
         What was measured in each region.
     tissue : (regions,)
         The share of each region that is tissue.
+    quality : (4,)
+        Its sharpness, the optical densities that betray ink and a fold, and its share of tissue.
 
     Examples
     --------
@@ -51,6 +54,7 @@ class Description:
     label_map: NDArray[np.uint8]
     features: NDArray[np.float32]
     tissue: NDArray[np.float32]
+    quality: NDArray[np.float32]
 
 
 @check_arguments
@@ -101,6 +105,8 @@ def describe(rgb: Picture, regions: RegionSettings, features: FeatureSettings) -
             label_map = cut_thumbnail(thumbnail, regions)
         case "grid":
             label_map = baselines.grid_regions(thumbnail.shape, regions.grid_cells)
+        case "none":
+            label_map = np.zeros(mask.shape, np.uint8)
         case "kmeans":
             blocks = block_map(rgb, features.wavelet)
             label_map = baselines.kmeans_regions(blocks, thumbnail.shape, regions.clusters)
@@ -108,7 +114,17 @@ def describe(rgb: Picture, regions: RegionSettings, features: FeatureSettings) -
     if not in_bag(tissue).any():
         raise SkippedCase(NO_TISSUE)
     measured = _measure(rgb, thumbnail, mask, label_map, features)
-    return Description(small, thumbnail, label_map, measured, tissue.astype(np.float32))
+    quality = measure_quality(rgb, thumbnail, mask)
+    return Description(small, thumbnail, label_map, measured, tissue.astype(np.float32), quality)
+
+
+def describe_copy(
+    rgb: Image, label_map: Image, regions: RegionSettings, features: FeatureSettings
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return the features and the quality of a varied copy of an image, in the original's regions."""
+    thumbnail = shrink_to_area(preview(rgb, regions.thumbnail_pixels), regions.thumbnail_pixels)
+    mask = tissue_mask(thumbnail)
+    return _measure(rgb, thumbnail, mask, label_map, features), measure_quality(rgb, thumbnail, mask)
 
 
 @check_arguments

@@ -26,3 +26,24 @@ def tissue_fields(mask: NDArray[np.bool_], size: Sequence[int], field: Sequence[
     top, left = starts[0][rows], starts[1][columns]
     boxes = np.column_stack([left, top, left + field[1], top + field[0]])
     return boxes[np.argsort(np.arange(len(boxes)) * GOLDEN_RATIO % 1)]
+
+
+def grid_cells(boxes: NDArray[np.integer]) -> NDArray[np.int64]:
+    """Return (fields, 2): rows and columns, in which fields that touch are neighbours, and no others."""
+    cells = []
+    for first, last in ((1, 3), (0, 2)):
+        starts, place = np.unique(boxes[:, first], return_inverse=True)
+        is_gap = np.diff(starts) > boxes[0, last] - boxes[0, first]
+        cells.append(np.append(0, (1 + is_gap).cumsum())[place])
+    return np.column_stack(cells)
+
+
+def own_areas(boxes: NDArray[np.integer]) -> NDArray[np.float64]:
+    """Return each field's area in pixels, with what two of them share halved between them."""
+    areas = np.ones(len(boxes))
+    for first, last in ((1, 3), (0, 2)):
+        starts, place = np.unique(boxes[:, first], return_inverse=True)
+        side = boxes[0, last] - boxes[0, first]
+        shared = np.pad((side - np.diff(starts)).clip(0) / 2, 1)
+        areas *= (side - shared[:-1] - shared[1:])[place]
+    return areas

@@ -8,11 +8,11 @@ from pathdist.miml.settings import EnsembleSettings
 from pathdist.settings import Settings
 
 # Raise this whenever `describe` gives other values, so that stored features are computed again.
-DESCRIPTION_VERSION = 3
+DESCRIPTION_VERSION = 4
 # Raise this whenever the same bags give another model.
-FIT_VERSION = 7
+FIT_VERSION = 8
 # Raise this, and FIT_VERSION, whenever the same model gives other probabilities.
-PREDICTION_VERSION = 5
+PREDICTION_VERSION = 6
 FIELDS_PER_BATCH = 16
 PATCH_SIDE = 4
 PATCH_VALUES = PATCH_SIDE**2 + 2
@@ -24,7 +24,7 @@ class RegionSettings(Settings):
     Parameters
     ----------
     method
-        The recursive normalized cut, equal rectangles, or clusters of colour and texture.
+        The recursive normalized cut, equal rectangles, clusters of colour and texture, or no cut.
     thumbnail_pixels
         Area to which a larger image is shrunk before it is cut: 200 x 150 for a 4:3 field.
     min_pixels
@@ -47,8 +47,8 @@ class RegionSettings(Settings):
     pathdist.errors.RefusedError: RegionSettings: max_regions must be at least 1, got 0
     """
 
-    method: Literal["ncut", "grid", "kmeans"] = "ncut"
-    """The recursive normalized cut, equal rectangles, or clusters of colour and texture."""
+    method: Literal["ncut", "grid", "kmeans", "none"] = "ncut"
+    """The recursive normalized cut, equal rectangles, clusters of colour and texture, or no cut."""
     thumbnail_pixels: int = Field(default=30_000, ge=64, le=1_000_000)
     """Area to which a larger image is shrunk before it is cut: 200 x 150 for a 4:3 field."""
     min_pixels: int = Field(default=1500, ge=1)
@@ -115,10 +115,6 @@ class SlideSettings(Settings):
     """Microns per pixel of the fields in training, unless the training images state their own."""
     field_pixels: int = Field(default=1024, ge=64, le=8192)
     """Side of a field, unless there are ordinary training images to take the size from."""
-    bag_fields: int = Field(default=64, ge=1, multiple_of=FIELDS_PER_BATCH)
-    """Most fields, spread over the tissue, that stand for a slide in a model trained on any slide."""
-    top_share: float = Field(default=0.25, gt=0, le=1)
-    """A model trained on no slide gives a slide the mean over this most probable share of its tissue."""
 
 
 class EvaluationSettings(Settings):
@@ -149,6 +145,12 @@ class BiopsySettings(Settings):
         Terms that Citation-KNN learns one by one, whatever the method.
     min_patients
         A term is learnt only if at least this many patients have it, and as many do not.
+    inherit_terms
+        Every image shows all the terms of its report, as in the paper. Otherwise at least one does.
+    copies
+        Most training fields that are also seen with other stains, sharpness and compression.
+    calibrate
+        Fit the rule for slides and each term's threshold on held-out patients. Otherwise both are fixed.
     regions
         How an image is cut into regions.
     features
@@ -174,6 +176,12 @@ class BiopsySettings(Settings):
     """Terms that Citation-KNN learns one by one, whatever the method."""
     min_patients: int = Field(default=2, ge=1)
     """A term is learnt only if at least this many patients have it, and as many do not."""
+    inherit_terms: bool = False
+    """Every image shows all the terms of its report, as in the paper. Otherwise at least one does."""
+    copies: int = Field(default=600, ge=0)
+    """Most training fields that are also seen with other stains, sharpness and compression."""
+    calibrate: bool = True
+    """Fit the rule for slides and each term's threshold on held-out patients. Otherwise both are fixed."""
     regions: RegionSettings = RegionSettings()
     features: FeatureSettings = FeatureSettings()
     encoders: EncoderSettings = EncoderSettings()
@@ -185,6 +193,9 @@ class BiopsySettings(Settings):
 PRESETS = {
     "default": BiopsySettings(),
     "paper": BiopsySettings(
+        inherit_terms=True,
+        copies=0,
+        calibrate=False,
         features=FeatureSettings(kind="paper"),
         ensemble=EnsembleSettings(views=("local",), co_occurrence=False),
         evaluation=EvaluationSettings(protocol="holdout"),

@@ -1,4 +1,4 @@
-from . import bags, base, predictor
+from . import attribution, bags, base, predictor
 from .base import BagClassifier as BagClassifier
 from .citation import CitationKNN as CitationKNN
 from .ensemble import SMIMLGP as SMIMLGP

@@ -18,6 +18,7 @@ CHUNK_INSTANCES = 4096
 SAMPLED_PER_BAG = 16  # all of an image's regions
 # reduceat walks down each column, which is slow for bags of this many values or more.
 QUICKER_BAG_BY_BAG = 1000
+OWN_CHANGE, SHARED_CHANGE = 1.5, 7.5  # chosen by cross-validation
 _BAG = Array("instances, features", low=-1e38, high=1e38)  # what single precision can hold
 
 
@@ -108,9 +109,19 @@ class TrainingSet:
     """(bags, terms): 0, 1, or NaN where unknown."""
     groups: Indices
     """(bags,): patients, numbered from 0."""
+    variation: Floats | None = None
+    """(features, features): see `variation_of`."""
+    given_rows: Indices | None = None
+    """(bags,): where each came in the list that `of` was given."""
 
     @classmethod
-    def of(cls, bags: Sequence[ArrayLike], Y: ArrayLike, groups: ArrayLike | None = None) -> "TrainingSet":
+    def of(
+        cls,
+        bags: Sequence[ArrayLike],
+        Y: ArrayLike,
+        groups: ArrayLike | None = None,
+        changes: Sequence[ArrayLike] = (),
+    ) -> "TrainingSet":
         """Check the bags, and order them so that row order, patients' names and rounding change no fit."""
         arrays = checked_bags("fit", bags)
         targets = checked_targets("fit", Y, {"bags": len(arrays)})
@@ -126,12 +137,27 @@ class TrainingSet:
         rows_of_group.sort(key=lambda rows: list(zip(*(keys[row] for row in rows), strict=True)))
         order = np.concatenate(rows_of_group)
         numbers = np.arange(len(distinct)).repeat([len(rows) for rows in rows_of_group])
-        return cls(Bags.of([arrays[row] for row in order]), targets[order], numbers)
+        variation = variation_of(checked_bags("fit", changes, arrays[0].shape[1]))
+        return cls(Bags.of([arrays[row] for row in order]), targets[order], numbers, variation, order)
 
     @property
     def prevalence(self) -> Floats:
         """(terms,): the share of bags with each term, kept off 0 and 1."""
         return (np.nansum(self.targets, axis=0) + 0.5) / ((~np.isnan(self.targets)).sum(axis=0) + 1)
+
+
+def variation_of(changes: Sequence[Floats]) -> Floats | None:
+    """Return the weighted second moment of changes that leave a bag's terms as they are.
+
+    To first order, measuring distance against it is training on many copies with such changes, at the cost of
+    none. A change that a bag's instances share counts most, as pooling does not average it away.
+    """
+    if not changes:
+        return None
+    bags = Bags.of(changes)
+    own = bags.instances.astype(float)
+    shared = bags.means(own)
+    return OWN_CHANGE / len(own) * (own.T @ own) + SHARED_CHANGE / len(shared) * (shared.T @ shared)
 
 
 def _sorting_key(bag: Floats, labels: Floats) -> tuple[list[float], int, float]:

@@ -7,12 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from pathdist.evaluation.multilabel import THRESHOLD
-from pathdist.miml.bags import Floats, TrainingSet, checked_targets
-from pathdist.miml.novelty import Novelty
+from pathdist.evaluation.splits import patient_folds
+from pathdist.miml.bags import Floats, Indices, TrainingSet, checked_targets
+from pathdist.miml.novelty import FOLDS, Novelty
 from pathdist.miml.predictor import Predictor, Scorer
 from pathdist.settings import RandomState, check_parameters
 
@@ -66,7 +67,13 @@ class BagClassifier(BaseEstimator, ABC):
 
     random_state: RandomState
 
-    def fit(self, bags: Sequence[ArrayLike], Y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        bags: Sequence[ArrayLike],
+        Y: ArrayLike,
+        groups: ArrayLike | None = None,
+        changes: Sequence[ArrayLike] = (),
+    ) -> Self:
         """Learn the terms from labelled bags. The order of the bags changes nothing.
 
         Parameters
@@ -77,13 +84,16 @@ class BagClassifier(BaseEstimator, ABC):
             1 where a bag has a term, 0 where it has not, and NaN where that is unknown.
         groups : (bags,)
             Each bag's patient, who is never on both sides of a fold. By default each bag has its own.
+        changes
+            (instances, features) arrays: how some bags' features moved under changes that mean nothing, such
+            as another stain. The Gaussian processes and `novelty` learn to discount such moves.
 
         Returns
         -------
         self
             The fitted learner.
         """
-        data = TrainingSet.of(bags, Y, groups)
+        data = TrainingSet.of(bags, Y, groups, changes)
         return self.combine(data, [self.fit_member(data, spec) for spec in self.plan(data)])
 
     def plan(self, data: TrainingSet) -> list[MemberSpec]:
@@ -111,6 +121,21 @@ class BagClassifier(BaseEstimator, ABC):
         novelty = Novelty.fit(data, members[0].spec.rng())
         self.predictor_ = Predictor(scorer, novelty, self.n_features_in_, data.targets.shape[1])
         return self
+
+    def fold_scorers(self, data: TrainingSet, members: Sequence[Member]) -> list[tuple[Indices, Scorer]]:
+        """After `combine`, give the bags of each fold by patient, and what was learnt without them.
+
+        :meta private:
+        """
+        seed, scorers = members[0].spec.seed, []
+        for train, test in patient_folds(data.groups, FOLDS, rng=MemberSpec(seed).rng(0), strata=data.targets):
+            _, groups = np.unique(data.groups[train], return_inverse=True)
+            if groups.max() > 0:
+                part = TrainingSet(data.bags.take(train), data.targets[train], groups, data.variation)
+                learner = clone(self)
+                results = {spec: learner._fit_member(part, spec) for spec in learner._plan(part, seed)}
+                scorers.append((test, learner._combine(part, results)))
+        return scorers
 
     def predict_proba(self, bags: Sequence[ArrayLike]) -> Floats:
         """Estimate how probable each term is in each bag.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -11,10 +11,11 @@ from scipy.special import logit
 
 from pathdist.classifiers.bayes import remedy, sparse_weights
 from pathdist.evaluation.splits import Split, patient_folds
-from pathdist.miml.bags import Floats, TrainingSet
-from pathdist.miml.base import BagClassifier, MemberSpec
+from pathdist.miml.bags import Floats, Indices, TrainingSet
+from pathdist.miml.base import BagClassifier, Member, MemberSpec
 from pathdist.miml.laplace import Likelihood, neighbouring_modes, posterior_mode
 from pathdist.miml.mixture import Mixture, TermCorrection
+from pathdist.miml.predictor import Scorer
 from pathdist.miml.settings import EnsembleSettings, ViewName
 from pathdist.miml.views import Basis, Expansion, View, view_named
 from pathdist.settings import RandomState, require
@@ -95,8 +96,8 @@ class SMIMLGP(BagClassifier):
         return [MemberSpec(seed, group, fold) for fold in folds for group in range(len(self._views()))]
 
     @remedy("lower the views' prior, or landmarks (ensemble.landmarks)")
-    def _fit_member(self, data: TrainingSet, spec: MemberSpec) -> Expansion | Floats:
-        """Return the group's learners, or on a fold their (held-out bags, learners, terms) logits."""
+    def _fit_member(self, data: TrainingSet, spec: MemberSpec) -> tuple[Expansion, Floats | None]:
+        """Return the group's learners, and on a fold their (held-out bags, learners, terms) logits."""
         views, terms = self._views(), data.targets.shape[1]
         view, learners = views[spec.group], len(range(spec.group, self.learners, len(views)))
         # The stream ignores the fold, so that a learner has the same prior and patient weights on each.
@@ -105,7 +106,7 @@ class SMIMLGP(BagClassifier):
         shape = (data.groups.max() + 1, learners)
         patient_weights = rng.exponential(size=shape) if self.bagging else np.ones(shape)
         train, test = (None, None) if spec.fold is None else self._splits(data, spec.seed)[spec.fold]
-        basis = Basis.fit(view, data.bags, self.landmarks, rng, train)
+        basis = Basis.fit(view, data, self.landmarks, rng, train)
         rows = slice(None) if train is None else train
         phi = basis(data.bags if train is None else data.bags.take(train))
         likelihood = Likelihood(phi, data.targets[rows], view.sharpness)
@@ -113,17 +114,17 @@ class SMIMLGP(BagClassifier):
         modes = neighbouring_modes(likelihood, mode, covariances, patient_weights[data.groups[rows]])
         expansion = basis.expansion(np.concatenate([modes, mode[:, None]], axis=1))
         if test is None:
-            return expansion
+            return expansion, None
         chunks = data.bags.take(test).chunks()
-        return np.concatenate([expansion.logits(chunk)[0] for chunk in chunks], dtype=np.float32)
+        return expansion, np.concatenate([expansion.logits(chunk)[0] for chunk in chunks], dtype=np.float32)
 
     def _combine(self, data: TrainingSet, results: dict[MemberSpec, Any]) -> Mixture:
         seed, groups = next(iter(results)).seed, range(len(self._views()))
-        expansions: list[Expansion] = [results[MemberSpec(seed, group)] for group in groups]
+        expansions: list[Expansion] = [results[MemberSpec(seed, group)][0] for group in groups]
         ends = np.cumsum([len(expansion.intercepts) for expansion in expansions])
         held_out = np.empty((*data.targets.shape, ends[-1] + 1))
         for fold, (_, rows) in enumerate(self._splits(data, seed)):
-            logits = np.concatenate([results[MemberSpec(seed, group, fold)] for group in groups], axis=1)
+            logits = np.concatenate([results[MemberSpec(seed, group, fold)][1] for group in groups], axis=1)
             held_out[rows, :, :-1] = logits.mT
         # The last learner knows only how common each term is: where the others know no more, it wins.
         held_out[..., -1] = logit(data.prevalence)
@@ -132,6 +133,26 @@ class SMIMLGP(BagClassifier):
         # Among many noisy learners the choice overfits a little, so the references alone get half the say.
         self.weights_ = sparse_weights(design, targets, nonnegative=True) / 2
         self.weights_[references] += sparse_weights(design[:, references], targets, nonnegative=True) / 2
+        correction = TermCorrection.fit(held_out @ self.weights_, data) if self.co_occurrence else None
+        return self._mixture(data, expansions, correction)
+
+    def fold_scorers(self, data: TrainingSet, members: Sequence[Member]) -> list[tuple[Indices, Scorer]]:
+        """Weigh each fold's learners as the whole fit's are: they cost nothing more.
+
+        :meta private:
+        """
+        expansions, seed = {member.spec: member.result[0] for member in members}, members[0].spec.seed
+        correction = cast(Mixture, self.predictor_.scorer).correction
+        scorers: list[tuple[Indices, Scorer]] = []
+        for fold, (_, rows) in enumerate(self._splits(data, seed)):
+            own = [expansions[MemberSpec(seed, group, fold)] for group in range(len(self._views()))]
+            scorers.append((rows, self._mixture(data, own, correction)))
+        return scorers
+
+    def _mixture(
+        self, data: TrainingSet, expansions: list[Expansion], correction: TermCorrection | None
+    ) -> Mixture:
+        ends = np.cumsum([len(expansion.intercepts) for expansion in expansions])
         # Bag labels cannot tell which view places a term best, so all that score instances share that task.
         placing = ends[[expansion.kernel.view.context != "pooled" for expansion in expansions]] - 1
         both = np.array([self.weights_, np.zeros_like(self.weights_)])
@@ -141,7 +162,7 @@ class SMIMLGP(BagClassifier):
             [expansion.only(weights.any(axis=0)) for expansion, weights in used],
             [weights[:, weights.any(axis=0)] for _, weights in used],
             self.weights_[-1] * logit(data.prevalence),
-            TermCorrection.fit(held_out @ self.weights_, data) if self.co_occurrence else None,
+            correction,
         )
 
 

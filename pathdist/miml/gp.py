@@ -60,7 +60,7 @@ class GPMIML(BagClassifier):
     def _fit_member(self, data: TrainingSet, spec: MemberSpec) -> tuple[Expansion, Floats]:
         view = view_named(self.view)
         terms = data.targets.shape[1]
-        basis = Basis.fit(view, data.bags, min(self.landmarks, MAX_WEIGHTS // terms), spec.rng(0))
+        basis = Basis.fit(view, data, min(self.landmarks, MAX_WEIGHTS // terms), spec.rng(0))
         likelihood = Likelihood(basis(data.bags), data.targets, view.sharpness)
         covariance: Floats = view.prior * np.eye(terms)
         mode = posterior_mode(likelihood, covariance)

@@ -27,7 +27,8 @@ class Novelty:
         """Set the threshold on held-out patients, since a new patient is always a little unfamiliar."""
 
         def fitted(rows: Indices | None = None) -> Scaling:
-            return Scaling.fit(data.bags.sample(SAMPLE_INSTANCES, rng, rows).instances, WHITENING)
+            sample = data.bags.sample(SAMPLE_INSTANCES, rng, rows)
+            return Scaling.fit(sample.instances, WHITENING, data.variation)
 
         splits = patient_folds(data.groups, FOLDS, rng=rng)
         scores = [cls(fitted(train)).scores(data.bags.take(test)) for train, test in splits]

@@ -53,26 +53,5 @@ class Predictor:
         return (Bags(bag, np.array([0, len(bag)])) for bag in checked_bags("predict", bags, self.features))
 
 
-def gather_probabilities(
-    probabilities: ArrayLike, weights: ArrayLike | None = None, top_share: float = 1.0
-) -> Floats:
-    """Return (terms,): the mean of (images, terms) over the most probable ``top_share`` of the weight.
-
-    One report labels all of a patient's images, so each image's probability already estimates the
-    patient's, and their plain mean stays calibrated. A lesion fills only some of a slide, which calls for
-    a smaller share. Unlike a maximum, neither rises when there is more of the same.
-
-    >>> gather_probabilities([[0.25], [0.75]]).tolist()
-    [0.5]
-    >>> gather_probabilities([[0.25], [0.75]] * 50, top_share=0.5).tolist()
-    [0.75]
-    """
-    values = np.asarray(probabilities, float)
-    shares = np.ones(len(values)) if weights is None else np.asarray(weights, float)
-    order = np.argsort(-values, axis=0)
-    reached = np.minimum(shares[order].cumsum(axis=0) / (top_share * shares.sum()), 1)
-    return (np.take_along_axis(values, order, axis=0) * np.diff(reached, axis=0, prepend=0)).sum(axis=0)
-
-
 def sigmoid(logits: Floats) -> Floats:
     return np.exp(-np.logaddexp(0, -logits))  # SciPy's expit would add 0.2 s of import to annotating

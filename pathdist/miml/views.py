@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from pathdist.miml.bags import Bags, Floats, Indices
+from pathdist.miml.bags import Bags, Floats, Indices, TrainingSet
 from pathdist.miml.distances import Targets, kmeans
 from pathdist.settings import Checked, require
 
-SAMPLE_INSTANCES = 12_000  # enough to estimate a scale, a covariance and the landmarks
+SAMPLE_INSTANCES = 12_000  # enough to estimate a scale and a covariance
+POINTS_PER_LANDMARK = 16
 OUTLIER_DEVIATIONS = 6
 
 
@@ -73,18 +74,21 @@ def view_named(view: str | View) -> View:
 
 @dataclass(frozen=True)
 class Scaling:
-    """Standardises features, tames their outliers, and may decorrelate them."""
+    """Standardises features, tames their outliers, may decorrelate them, and shrinks mere variation."""
 
     centre: Floats
     deviation: Floats
     rotation: Floats | None = None
 
     @classmethod
-    def fit(cls, instances: Floats, whitening: float = 0) -> "Scaling":
+    def fit(cls, instances: Floats, whitening: float = 0, variation: Floats | None = None) -> "Scaling":
+        """``variation`` is the (features, features) second moment of changes that mean nothing."""
         instances = instances[:: len(instances) // (2 * SAMPLE_INSTANCES) + 1]
         centre = instances.mean(axis=0, dtype=float).astype(np.float32)
         deviation = np.sqrt(np.square(instances - centre).mean(axis=0, dtype=float)).astype(np.float32)
         scaling = cls(centre, np.where(deviation > 1e-6 * np.abs(centre), deviation, np.inf))
+        if variation is not None:
+            return scaling.rotated(_discounting(scaling(instances), whitening, variation, scaling.deviation))
         if not whitening:
             return scaling
         variances, axes = principal_axes(scaling(instances))
@@ -110,11 +114,14 @@ class Kernel:
     squared_length: float = 1.0
 
     @classmethod
-    def fit(cls, view: View, bags: Bags, landmarks: int, rng: np.random.Generator) -> "Kernel":
+    def fit(
+        cls, view: View, bags: Bags, landmarks: int, rng: np.random.Generator, variation: Floats | None
+    ) -> "Kernel":
         features = bags.instances.shape[1]
         start, stop = view.columns or (0, features)
         require(start < stop <= features, "View", "columns", f"lie within 0 to {features}", view.columns)
-        kernel = cls(view, Scaling.fit(bags.instances[:, _columns(view)], view.whitening))
+        variation = None if variation is None else variation[start:stop, start:stop]
+        kernel = cls(view, Scaling.fit(bags.instances[:, start:stop], view.whitening, variation))
         if not view.length:
             return kernel
         points = np.concatenate([kernel(chunk).instances for chunk in bags.chunks()])
@@ -155,11 +162,17 @@ class Basis:
 
     @classmethod
     def fit(
-        cls, view: View, bags: Bags, landmarks: int, rng: np.random.Generator, rows: Indices | None = None
+        cls,
+        view: View,
+        data: TrainingSet,
+        landmarks: int,
+        rng: np.random.Generator,
+        rows: Indices | None = None,
     ) -> "Basis":
         pooled = view.context == "pooled"  # part of a bag has other extremes
-        sample = bags.sample(SAMPLE_INSTANCES * (4 if pooled else 1), rng, rows, whole=pooled)
-        kernel = Kernel.fit(view, sample, landmarks, rng)
+        enough = 4 * SAMPLE_INSTANCES if pooled else POINTS_PER_LANDMARK * max(landmarks, 256)
+        sample = data.bags.sample(enough, rng, rows, whole=pooled)
+        kernel = Kernel.fit(view, sample, landmarks, rng, data.variation)
         values = np.concatenate([kernel(chunk).instances for chunk in sample.chunks()], dtype=float)
         centre, root = values.mean(axis=0), np.eye(values.shape[1])
         if kernel.landmarks is not None:
@@ -230,6 +243,18 @@ def soft_maximum(bags: Bags, scores: Floats, sharpness: float) -> tuple[Floats, 
 def principal_axes(centred: Floats) -> tuple[Floats, Floats]:
     variances, axes = np.linalg.eigh((centred.T @ centred).astype(float) / len(centred))
     return variances.clip(0), axes
+
+
+def _discounting(standard: Floats, whitening: float, variation: Floats, deviation: Floats) -> Floats:
+    """Return (whitening C + (1 - whitening) I + variation)^(-1/2), for standardised instances.
+
+    The symmetric root, because the axes of equal eigenvalues would be left to rounding.
+    """
+    spread = variation / np.outer(deviation, deviation) + (1 - whitening) * np.eye(len(deviation))
+    if whitening:
+        spread += whitening * (standard.T @ standard) / len(standard)
+    variances, axes = np.linalg.eigh(spread)
+    return axes / np.sqrt(variances.clip(1 - whitening)) @ axes.T
 
 
 def _columns(view: View) -> slice:

@@ -6,6 +6,8 @@ from typing import Any
 from pathdist.errors import DamagedError
 
 _STORED_NAMES = {
+    "biopsy.quality": "biopsy.QualityLimits",
+    "biopsy.rule": "biopsy.Rule",
     "classifiers.expansion": "classifiers.KernelExpansion",
     "classifiers.svm": "classifiers.IncrementalSVM",
     "classifiers.trees": "classifiers.BoostedTrees",

@@ -1,0 +1,99 @@
+"""Blur, pen marks and folds, which can hide a finding or pass for one."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from pathdist.biopsy.pixels import Image, resample_labels, resize
+from pathdist.biopsy.tissue import BLACK
+
+Floats = NDArray[np.floating]
+
+FAULTS = ("blur", "pen", "fold")
+MEASURES = ("sharpness", "ink", "density", "tissue")
+WINDOW = 384  # pixels: a larger image's sharpness is judged in three windows of this side
+CELLS = 40  # across a field
+GAPS = 11  # thumbnail pixels within which a single layer of tissue lets light through somewhere
+INKED_SHARE, FOLDED_SHARE = 0.06, 0.1
+INK, FOLD = 0.65, 0.75  # optical densities below which nothing is ink, or a fold
+USUAL_SHARE = 0.995
+_DENSITY = -np.log((np.arange(256) + 8) / 263).astype(np.float32)
+
+
+def measure_quality(rgb: Image, thumbnail: Image, tissue: NDArray[np.bool_]) -> NDArray[np.float32]:
+    """Return a field's `MEASURES`.
+
+    Ink and a second layer of tissue both close the gaps between cells, so both are sought in the lightest
+    pixels: ink in red, which H&E lets through, and folds in green. Last is the tissue's share beside any ink.
+    """
+    lightest = resize(np.asarray(cv2.dilate(thumbnail, np.ones((GAPS, GAPS), np.uint8))), CELLS, CELLS)
+    is_black = lightest.max(axis=2) <= BLACK
+    if is_black[:: CELLS - 1, :: CELLS - 1].sum() > 1:  # a microscope's frame, which fills corners
+        lightest[cv2.dilate(is_black.view(np.uint8), np.ones((3, 3), np.uint8)) > 0] = 255
+    red, green = _DENSITY.take(lightest[..., 0]), _DENSITY.take(lightest[..., 1])
+    inked = cv2.dilate((red > INK).view(np.uint8), np.ones((5, 5), np.uint8)) > 0
+    share = 1 if inked.all() else resample_labels(tissue, inked.shape)[~inked].mean()
+    measures = _sharpness(rgb, tissue), _reached(red, INKED_SHARE), _reached(green, FOLDED_SHARE), share
+    return np.array(measures, np.float32)
+
+
+def _reached(values: Floats, share: float) -> float:
+    rank = int((1 - share) * values.size)
+    return float(np.partition(values, rank, axis=None)[rank])
+
+
+def _sharpness(rgb: Image, tissue: NDArray[np.bool_]) -> float:
+    """Compare detail of 2 pixels with that of 8: neither the stain's strength nor JPEG's noise moves that."""
+    windows = [rgb]
+    down, across = (-(-side // WINDOW) for side in rgb.shape[:2])
+    if down * across > 1:
+        shares = cv2.resize(tissue.astype(np.float32), (across, down), interpolation=cv2.INTER_AREA)
+        full = np.argwhere(shares >= shares.max() / 2)
+        height, width = rgb.shape[0] // down, rgb.shape[1] // across
+        corners = full[np.unique(np.array([1, 3, 5]) * len(full) // 6)] * (height, width)
+        windows = [rgb[top : top + height, left : left + width] for top, left in corners]
+    detail = np.zeros(2)
+    for window in windows:
+        fine = cv2.pyrDown(cv2.extractChannel(window, 1))
+        scales = fine, cv2.pyrDown(cv2.pyrDown(fine))
+        detail += [cv2.meanStdDev(cv2.Laplacian(scale, cv2.CV_16S))[1].item() for scale in scales]
+    return float(detail[0] / max(detail[1], 1e-3))
+
+
+@dataclass(frozen=True)
+class QualityLimits:
+    """The least sharpness, and the most ink and density, that a model is trusted with.
+
+    The defaults are for a model that did not measure its training images, and so cannot judge blur.
+    """
+
+    sharpness: float = 0.0
+    ink: float = 0.8
+    density: float = 1.2
+
+    @classmethod
+    def fit(cls, fields: Floats, copies: Floats) -> "QualityLimits":
+        """Both are (fields, `MEASURES`). The medians keep faults in the training data from passing as usual."""
+        sharpness, ink, density, _ = np.median(fields, axis=0).tolist()
+        _, most_ink, most_density, _ = np.quantile(fields, USUAL_SHARE, axis=0).tolist()
+        least_sharpness = np.quantile(np.concatenate([fields, copies])[:, 0], 1 - USUAL_SHARE).item()
+        return cls(
+            max(min(0.95 * least_sharpness, 0.6 * sharpness), 0.35 * sharpness),
+            max(min(1.1 * most_ink, 2.3 * ink), INK),
+            max(min(1.1 * most_density, 1.9 * density), FOLD),
+        )
+
+    def faults(self, quality: Floats) -> NDArray[np.bool_]:
+        """Return (fields, `FAULTS`)."""
+        sharpness, ink, density, _ = quality.T
+        pen = ink > self.ink
+        # Ink has smooth edges and is dense, but it is not a blur or a fold.
+        return np.column_stack([(sharpness < self.sharpness) & ~pen, pen, (density > self.density) & ~pen])
+
+
+def usable_fields(faults: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Leave a case's faulty fields out, unless most are faulty: it is then answered as it is, and flagged."""
+    sound = ~faults.any(axis=1)
+    return sound if 2 * sound.sum() >= len(sound) else np.ones(len(sound), bool)

@@ -1,0 +1,125 @@
+"""One rule for every level: from fields to a slide, and from images to an accession or a patient."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from pathdist.evaluation.multilabel import THRESHOLD
+from pathdist.miml.predictor import sigmoid
+
+Floats = NDArray[np.floating[Any]]
+Cells = NDArray[np.integer[Any]]
+
+SHARPNESS = 2.0
+WINDOWS = (1, 2, 3)  # fields along a side
+FIXED_WEIGHTS = (0.0, 0.6, 0.2, 0.2)
+FIXED_FLOOR = -3.0
+
+
+def logit(probability: Floats) -> Floats:
+    probability = np.clip(np.asarray(probability, float), 1e-30, 1 - 1e-8)
+    return np.log(probability) - np.log1p(-probability)
+
+
+def pool(logits: Floats, axis: int = 0) -> Floats:
+    """Average logits, each weighted by the square of its odds.
+
+    Like a maximum, it ignores what is plainly normal. Unlike one, it does not rise with more of the same.
+
+    >>> [pool(np.array(logits)).round(2).item() for logits in ([3.0], [3.0] * 50, [3.0] + [-4.0] * 50)]
+    [3.0, 3.0, 3.0]
+    """
+    weights = np.exp(SHARPNESS * (logits - logits.max(axis=axis, keepdims=True)))
+    return (weights * logits).sum(axis=axis) / weights.sum(axis=axis)
+
+
+def any_of(probability: Floats) -> NDArray[np.float32]:
+    """Return (terms,): that any of the (images, terms) shows each."""
+    return sigmoid(pool(logit(probability))).astype(np.float32)
+
+
+def is_slide_sized(fields: int) -> bool:
+    """Fewer fields than fill the largest window count as so many images."""
+    return fields >= WINDOWS[-1] ** 2
+
+
+def on_grid(logits: Floats, cells: Cells) -> Floats:
+    """Lay (fields, ...) out as (..., rows, columns), with -inf where there is no field."""
+    grid = np.full((*logits.shape[1:], *(cells.max(axis=0) + 1)), -np.inf)
+    grid[..., cells[:, 0], cells[:, 1]] = np.moveaxis(logits, 0, -1)
+    return grid
+
+
+def best_windows(grid: Floats, floor: float) -> Floats:
+    """Return (..., rows, columns, `WINDOWS`): the mean logit of the best window that holds each field.
+
+    Among a field's neighbours, glass and the clearest normal tissue all count as the ``floor``.
+    """
+    means = [grid]
+    for side in WINDOWS[1:]:
+        margins = [(0, 0)] * (grid.ndim - 2) + [(side - 1, side - 1)] * 2
+        values = np.pad(np.maximum(grid, floor), margins, constant_values=floor)
+        for reduce in (np.add.reduce, np.maximum.reduce):
+            for axis in (-2, -1):
+                values = reduce(list(np.moveaxis(sliding_window_view(values, side, axis=axis), -1, 0)))
+        means.append(values / side**2)
+    return np.stack(means, axis=-1)
+
+
+def field_windows(logits: Floats, cells: Cells, floor: float) -> Floats:
+    """Return (fields, `WINDOWS`) for one term's (fields,) logits."""
+    return best_windows(on_grid(logits, cells), floor)[cells[:, 0], cells[:, 1]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """For each term, how a learner's probabilities for fields become a case's, and where it is called."""
+
+    shift: Floats
+    """(terms,): added to the logit of an image."""
+    floor: Floats
+    """(terms,): the usual logit of a field without the term."""
+    weights: Floats
+    """(terms, 1 + `WINDOWS`): on a slide, an intercept and the weight of each window."""
+    thresholds: NDArray[np.float32]
+    positives: list[Floats] | None = None
+    """For each term, the held-out probabilities of what has it, in rising order. A fixed rule has none."""
+
+    @classmethod
+    def fixed(cls, terms: int) -> "Rule":
+        """The rule of a model with no calibration: a slide of one tissue gets that tissue's probability."""
+        weights, thresholds = np.tile(FIXED_WEIGHTS, (terms, 1)), np.full(terms, THRESHOLD, np.float32)
+        return cls(np.zeros(terms), np.full(terms, FIXED_FLOOR), weights, thresholds)
+
+    def as_images(self, probability: Floats) -> NDArray[np.float32]:
+        """Calibrate the (fields or regions, terms) that the learner gave, each as an image by itself."""
+        if not self.shift.any():
+            return probability.astype(np.float32, copy=False)
+        odds = probability * np.exp(self.shift)
+        return (odds / (odds + (1 - probability))).astype(np.float32)
+
+    def evidence(self, probability: Floats, cells: Cells) -> Floats:
+        """Return (fields, terms) logits that the case shows the term there. ``cells`` are rows and columns."""
+        logits = logit(probability)
+        if not is_slide_sized(len(logits)):
+            return logits + self.shift
+        terms = zip(logits.T, self.floor, self.weights, strict=True)
+        return np.column_stack([field_windows(own, cells, floor) @ w[1:] + w[0] for own, floor, w in terms])
+
+    def of_case(self, probability: Floats, cells: Cells) -> NDArray[np.float32]:
+        """Return (terms,) for an image or a slide, from the learner's (fields, terms)."""
+        if len(probability) == 1:
+            return self.as_images(probability)[0]
+        return sigmoid(pool(self.evidence(probability, cells))).astype(np.float32)
+
+    def threshold_at(self, term: int, sensitivity: float) -> float:
+        """Return the threshold above which a new case with the term falls with at least this chance.
+
+        The next case ranks anywhere among n held-out ones with equal chance, so k of n + 1 miss the k-th.
+        """
+        positives = (self.positives or [])[term]
+        rank = int((1 - sensitivity) * (len(positives) + 1) + 1e-9)
+        return float(np.nextafter(np.float32(positives[np.clip(rank, 1, len(positives)) - 1]), np.float32(0)))
