@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pathdist.errors import RefusedError, RunFailedError
-from pathdist_jobs.runtime import process
+from pathdist_jobs.runtime import process, tls
 from pathdist_jobs.runtime.local import LocalWorkers, default_workers
 from pathdist_jobs.runtime.options import RunOptions
 from pathdist_storage.store.store import Store
@@ -111,11 +111,16 @@ class Cluster(contextlib.ExitStack):
             security = Security(require_encryption=True, **self._keys)
             if not (security.tls_ca_file and security.tls_client_cert):
                 raise RefusedError(f"{self._address} needs --tls-ca, --tls-cert and --tls-key")
+            tls.contain_errors()
         try:
-            return self.enter_context(Client(self._address, security=security, set_as_default=False))
+            client = self.enter_context(Client(self._address, security=security, set_as_default=False))
         except OSError as error:
             cause = error.__cause__ or error
             raise RunFailedError(f"cannot join the scheduler at {self._address}: {cause}") from error
+        if security and not self.is_local:
+            with contextlib.suppress(Exception):  # a scheduler need not have pathdist
+                client.run_on_scheduler(tls.contain_errors)
+        return client
 
 
 def _scheduler_address(options: RunOptions) -> str:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 TASKS_PER_THREAD = 2
 MAX_WORKER_DEATHS = 5
 POLL_S = 1.0
+FETCH_S = 10.0
 SMALLEST_BATCH_SHARE = 8
 
 
@@ -67,21 +68,17 @@ def dispatch(work: Batch, cluster: Cluster, *, patience_s: float) -> Generator[T
             batch, deaths = running.pop(future)
             if future.cancelled():
                 raise cluster.lost()
-            try:
-                with cluster.connection_errors():
-                    # An outcome that died with its worker may never come, so its batch is sent again.
-                    outcome = future.result(timeout=POLL_S * 10)
-            except KilledWorker:
-                submit(batch, deaths + 1)
-                continue
-            except RunFailedError as error:
-                if not isinstance(error.__cause__, TimeoutError):
-                    raise
-                future.release()
-                submit(batch, deaths)
-                continue
+            # Dask would wait for ever for an outcome that died with the last worker.
+            with cluster.connection_errors():
+                try:
+                    outcome = future.result(timeout=FETCH_S * 2**deaths)
+                except (KilledWorker, TimeoutError):
+                    outcome = None
             future.release()
-            yield outcome
+            if outcome:
+                yield outcome
+            else:
+                submit(batch, deaths + 1)
     finally:
         for future in running:
             future.release()

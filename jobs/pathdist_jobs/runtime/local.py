@@ -17,7 +17,7 @@ import tempfile
 from typing import Any
 
 from pathdist.errors import RunFailedError
-from pathdist_jobs.runtime import process
+from pathdist_jobs.runtime import process, tls
 
 log = logging.getLogger(__name__)
 
@@ -93,6 +93,7 @@ async def _keep(scratch: str, most: int, log_level: int) -> None:
     answers, most = os.dup(1), most or default_workers()
     os.dup2(2, 1)  # what a worker prints must not pass for an answer
     dask.config.set(LOCAL_CONFIGURATION)
+    tls.contain_errors()
     # Whoever can use a scheduler can run code as this user. Only the driver is told these new keys.
     security = Security.temporary()
     keys = {name: getattr(security, name) for name in ("tls_ca_file", "tls_client_cert", "tls_client_key")}

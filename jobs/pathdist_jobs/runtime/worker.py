@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Iterator
 
 from pathdist.errors import CaseError, PathdistError, RunFailedError, SkippedCase, unconverged
-from pathdist_jobs.runtime import process
+from pathdist_jobs.runtime import process, tls
 from pathdist_jobs.runtime.stage import Batch, StoreChangedError, TaskOutcome, WorkItem
 from pathdist_storage.readers.quiet import ignoring_warnings
 from pathdist_storage.sources.source import UnavailableError
@@ -42,6 +42,7 @@ def run_here(batch: Batch) -> TaskOutcome:
     if process.identity() == batch.driver:
         return run_batch(batch, watched=False)
     process.hold_to_one_thread()
+    tls.contain_errors()
     # The watchdog is one timer for the whole process, and it ends the process.
     return run_batch(batch, watched=worker.state.nthreads == 1)
 

@@ -1,16 +1,21 @@
 """Real `dask scheduler` and `dask worker` processes."""
 
+import asyncio
 import contextlib
 import logging
 import os
 import shutil
+import socket
+import ssl
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
 from pathdist.errors import RefusedError, RunFailedError
+from pathdist_jobs.runtime import dispatch, tls
 from tests.jobs.scripted import annotate, calls, write_notes
 from tests.support import (
     ROOT,
@@ -24,6 +29,11 @@ from tests.support import (
 )
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *filter(None, sys.path)])}
+# As deploy/dask.yaml has it.
+PRELOADS = {
+    f"DASK_DISTRIBUTED__{server}__PRELOAD": repr([tls.__name__])
+    for server in ("SCHEDULER", "WORKER", "NANNY")
+}
 
 
 class Site(contextlib.ExitStack):
@@ -48,7 +58,7 @@ class Site(contextlib.ExitStack):
 
     def start(self, command, **environment):
         return self.enter_context(
-            background(command, self.log, env=ENVIRONMENT | environment, cwd=self.folder)
+            background(command, self.log, env=ENVIRONMENT | PRELOADS | environment, cwd=self.folder)
         )
 
     def add_worker(self, *options, prefix=(), **environment):
@@ -98,6 +108,73 @@ def test_workers_may_join_and_leave_mid_run_and_their_logs_name_nobody(site, tmp
     assert "Remove worker" in log
     names = " ".join(str(path.relative_to(tmp_path)) for path in tmp_path.glob("store/**/*"))
     assert [word for word in ("lesion", "secret", "id-l", "archive") if word in log + names] == []
+
+
+@pytest.mark.parametrize("replaced", [True, False])
+def test_an_outcome_that_dies_with_its_worker_is_not_waited_for(site, tmp_path, monkeypatch, replaced):
+    from distributed import Future
+
+    manifest, fetch, workers = write_notes(tmp_path, a="one"), Future.result, [site.add_worker()]
+
+    def fetch_too_late(future, timeout):
+        if not workers:
+            return fetch(future, timeout)
+        os.killpg(workers.pop().pid, 9)
+        wait_until(lambda: "Lost all workers" in site.log.read_text())
+        try:
+            return fetch(future, timeout=timeout and 0.1)
+        finally:
+            if replaced:
+                site.add_worker()
+
+    monkeypatch.setattr(Future, "result", fetch_too_late)
+    if replaced:
+        assert annotate(manifest, **site.options)["size"].item() == 3
+    else:
+        with pytest.raises(RunFailedError, match="no worker for 1 s"):
+            annotate(manifest, wait_for_workers=1, **site.options)
+
+
+def test_outcomes_that_never_come_stop_the_run(options, tmp_path, monkeypatch):
+    monkeypatch.setattr("distributed.Future.result", Mock(side_effect=TimeoutError))
+    monkeypatch.setattr(dispatch, "MAX_WORKER_DEATHS", 2)
+    with pytest.raises(RunFailedError, match="workers keep dying"):
+        annotate(write_notes(tmp_path, a="one"), **options)
+    assert calls(tmp_path) == ["one", "one"]
+
+
+def test_a_broken_connection_leaves_the_others_whole(tmp_path):
+    """Only some builds of Python have the fault, such as conda-forge's 3.13."""
+    from tornado.iostream import SSLIOStream, StreamClosedError
+
+    files, server = certificates(tmp_path / "tls"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    server.load_cert_chain(files["tls_cert"], files["tls_key"])
+    client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    client.load_verify_locations(files["tls_ca"])
+    client.check_hostname = False
+
+    async def connected():
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            ours, theirs = socket.create_connection(listener.getsockname()), listener.accept()[0]
+        stream = SSLIOStream(client.wrap_socket(ours, do_handshake_on_connect=False))
+        accepted = asyncio.to_thread(server.wrap_socket, theirs, server_side=True)
+        return await asyncio.gather(stream.wait_for_handshake(), accepted)
+
+    async def break_one():
+        (broken, its_peer), (whole, peer) = await connected(), await connected()
+        peer.send(b"1")
+        await whole.read_bytes(1)
+        broken.write(b"unread, so that closing resets the connection")
+        its_peer.close()
+        with pytest.raises(StreamClosedError):
+            while True:
+                await broken.write(b".")
+        waiting = whole.read_bytes(1)
+        peer.send(b"2")
+        return await waiting
+
+    tls.contain_errors()
+    assert asyncio.run(break_one()) == b"2"
 
 
 def test_a_client_with_another_authoritys_certificate_is_turned_away(site, tmp_path):
