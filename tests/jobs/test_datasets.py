@@ -1,6 +1,8 @@
 """Everyday xarray and pandas calls work on results, however they were opened."""
 
 import importlib
+import json
+import pickle
 import shutil
 
 import numpy as np
@@ -63,9 +65,22 @@ def test_everyday_calls(run, way, tmp_path):
         grouped.to_pandas(), frame.groupby(results["patient"].to_series()).max(), check_index_type=False
     )
 
-    # netCDF has no attribute that can hold the summary's dictionary.
-    (results.drop_attrs(deep=False) if way == "returned" else results).to_netcdf(tmp_path / "results.nc")
-    xr.testing.assert_equal(xr.load_dataset(tmp_path / "results.nc"), results)
+    for written in (results, results.sel(image=images[:1]), results.where(first, drop=True)[[table.name]]):
+        written.to_netcdf(tmp_path / "results.nc")
+        xr.testing.assert_equal(xr.load_dataset(tmp_path / "results.nc"), written)
+
+
+def test_the_summary_is_run_json_as_a_plain_dictionary(run):
+    _, returned, folder = run
+    written = json.loads((folder / "results/run.json").read_text())
+    for results in (
+        returned,
+        returned.isel(image=[0]),
+        returned.compute(),
+        pickle.loads(pickle.dumps(returned)),
+    ):
+        assert json.loads(json.dumps(results.attrs["summary"])) == written
+        assert "summary" in results.attrs and results.attrs.get("summary") == written
 
 
 def test_empty_and_chinese_text_comes_back_as_written(tmp_path):

@@ -24,7 +24,7 @@ from pathdist_jobs.workflow.report_data import page_data
 from pathdist_jobs.workflow.sheets import carried_columns, csv_files, patient_statuses
 from pathdist_storage.encoding.digests import digest_of
 from pathdist_storage.encoding.schema import variable
-from pathdist_storage.results.datasets import declared_dataset, zarr_files
+from pathdist_storage.results.datasets import declared_dataset, with_unwritten_attrs, zarr_files
 from pathdist_storage.results.folder import FORMAT, VERSION
 
 CASE_VARIABLES = {
@@ -101,7 +101,7 @@ def publish(
         record.out.remember(executor.tombstones)
         record.out.publish(record.name, files())
         _check_nobody_forgotten(executor, record)
-    dataset = dataset.assign_attrs(summary=summary)
+    dataset = with_unwritten_attrs(dataset, summary=summary)
     if not after.answered:
         kept = ", so the earlier results are kept" if keeps_earlier else ""
         error = NoAnswerError(f"no case was answered{kept}.\n{reasons_listed(answers)}")

@@ -30,6 +30,29 @@ def declared_dataset(schema: Schema, values: Mapping[str, Any], **coordinates: A
     return _with_text_as_objects(xr.Dataset(variables, coordinates))
 
 
+class _Attributes(dict[Any, Any]):
+    """Attributes with some more, which are found by name but not listed, and so never written."""
+
+    unlisted: dict[str, Any]
+
+    def __missing__(self, name: str) -> Any:
+        return self.unlisted[name]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self.unlisted
+
+    def get(self, name: Any, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+
+def with_unwritten_attrs(dataset: "xr.Dataset", **values: Any) -> "xr.Dataset":
+    """Return the Dataset with attributes that NetCDF cannot hold, such as dictionaries, and does not see."""
+    dataset, attributes = dataset.copy(), _Attributes(dataset.attrs)
+    attributes.unlisted = values
+    dataset._attrs = attributes  # the public setter would make a plain dict of it
+    return dataset
+
+
 def zarr_files(dataset: "xr.Dataset") -> dict[str, bytes]:
     """Return the files of a Zarr group that plain ``xarray.open_zarr`` reads, by relative path."""
     import xarray as xr
