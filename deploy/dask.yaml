@@ -8,7 +8,7 @@ distributed:
       worker: {cert: /etc/pathdist/tls/node.pem, key: /etc/pathdist/tls/node.key}
       client: {cert: /etc/pathdist/tls/node.pem, key: /etc/pathdist/tls/node.key}
   scheduler:
-    preload: &tls [pathdist_jobs.runtime.tls]  # or, from Python 3.12, one broken connection can break the rest
+    preload: &tls [pathdist_jobs.runtime.tls]  # or, on Python 3.13, one broken connection can break the rest
     allowed-failures: 0  # pathdist finds out by itself which image killed a worker
     worker-ttl: 10 minutes
     http: {routes: []}  # these serve logs and call stacks, outside TLS

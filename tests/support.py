@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+import tracemalloc
 from pathlib import Path
 
 import psutil
@@ -92,3 +93,13 @@ def scheduler_command(host, port, *options):
 def worker_command(address, host, *options):
     quiet = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     return [*DASK, "worker", address, "--host", host, "--nthreads", "1", *quiet, *options]
+
+
+@contextlib.contextmanager
+def allocating_under(megabytes):
+    tracemalloc.start()
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] < megabytes * 2**20
+    finally:
+        tracemalloc.stop()

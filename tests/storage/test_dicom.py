@@ -1,4 +1,6 @@
 import io
+import struct
+import zlib
 
 import imagecodecs
 import numpy as np
@@ -9,6 +11,8 @@ from pydicom.pixels import get_decoder
 
 from pathdist.errors import CaseError
 from pathdist_storage.readers.dicom import check_decodable, grey_pixels, is_dicom, read_dataset, stored_pixels
+from pathdist_storage.readers.mammograms import patient_id
+from tests.support import allocating_under
 
 PIXELS = (np.add.outer(np.arange(48) * 50, np.arange(64) * 20) + 100).astype(np.uint16)
 ENCODERS = {
@@ -39,7 +43,11 @@ def dicom(pixels=PIXELS, syntax=uid.ExplicitVRLittleEndian, frame=None, bare=Fal
     return buffer.getvalue()
 
 
-@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, *ENCODERS], ids=lambda syntax: syntax.keyword)
+@pytest.mark.parametrize(
+    "syntax",
+    [uid.ExplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian, *ENCODERS],
+    ids=lambda syntax: syntax.keyword,
+)
 def test_every_compression_decodes(syntax):
     decoded = stored_pixels(read_dataset(dicom(syntax=syntax)))
     np.testing.assert_allclose(decoded, PIXELS, atol=4 if syntax == uid.JPEGExtended12Bit else 0)
@@ -145,3 +153,55 @@ def test_an_unknown_compression_is_refused_from_the_header():
     header = read_dataset(dicom(syntax=uid.MPEG2MPML, frame=b"film"), header_only=True)
     with pytest.raises(CaseError, match=r"^unsupported.*MPEG2"):
         check_decodable(header)
+
+
+def deflated_with(tail, megabytes):
+    """Return a deflated file whose header is followed by ``tail``, and then by zeros."""
+    data = dicom(syntax=uid.DeflatedExplicitVRLittleEndian, PatientID="p")
+    start = 144 + int.from_bytes(data[140:144], "little")
+    header = zlib.decompress(data[start:], -15).partition(b"\xe0\x7f\x10\x00")[0]
+    packer = zlib.compressobj(wbits=-15)
+    blocks = [
+        packer.compress(each) + packer.flush(zlib.Z_FULL_FLUSH) for each in (header + tail, bytes(2**20))
+    ]
+    return data[:start] + blocks[0] + blocks[1] * megabytes + packer.flush()
+
+
+def element(group, number, length):
+    return struct.pack("<HH2sHI", group, number, b"OW", 0, length)
+
+
+def test_a_deflated_file_is_inflated_no_further_than_its_header_calls_for():
+    padded = deflated_with(element(0x7FE0, 0x10, PIXELS.nbytes) + PIXELS.tobytes(), 2000)
+    pixels, private = (
+        deflated_with(element(*tag, 2000 * 2**20), 2000) for tag in ((0x7FE0, 0x10), (0x29, 0x1010))
+    )
+    with allocating_under(5):
+        np.testing.assert_array_equal(stored_pixels(read_dataset(padded)), PIXELS)
+        assert patient_id(io.BytesIO(pixels)) == "p"
+        for data in (pixels, private):
+            with pytest.raises(CaseError, match="over the limit of 128 MB"):
+                read_dataset(data)
+
+
+def test_a_deflated_file_that_is_cut_short_is_refused():
+    with pytest.raises(CaseError, match="truncated"):
+        read_dataset(dicom(syntax=uid.DeflatedExplicitVRLittleEndian)[:-40])
+
+
+@pytest.mark.parametrize("syntax", [uid.JPEGLosslessSV1, uid.JPEGLSLossless])
+def test_a_frame_larger_than_its_header_says_is_not_decoded(syntax):
+    data = dicom(syntax=syntax, frame=bytes(ENCODERS[syntax](np.zeros((3000, 3000), np.uint16))))
+    with allocating_under(10), pytest.raises(CaseError, match="damaged"):
+        stored_pixels(read_dataset(data))
+
+
+@pytest.mark.parametrize("pixels", [PIXELS, PIXELS.astype(np.int16) - 2000], ids=["unsigned", "signed"])
+@pytest.mark.parametrize(
+    ("high_bit", "shift", "noise"), [(15, 4, 0), (15, 4, 5), (13, 2, 0), (15, 0, 0), (0, 0, 0)]
+)
+def test_the_stored_bits_end_at_high_bit_unless_the_values_show_that_it_is_wrong(
+    pixels, high_bit, shift, noise
+):
+    data = dicom(pixels, HighBit=high_bit, PixelData=((pixels << shift) + noise).tobytes())
+    np.testing.assert_array_equal(stored_pixels(read_dataset(data)), pixels)

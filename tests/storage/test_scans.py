@@ -2,7 +2,6 @@ import copy
 import gzip
 import io
 import itertools
-import tracemalloc
 
 import nibabel
 import numpy as np
@@ -16,6 +15,7 @@ from pathdist_storage.readers import scans, volumes
 from pathdist_storage.readers.pictures import encode_jpeg, encode_png
 from pathdist_storage.readers.scans import read_mask, read_scan
 from pathdist_storage.tables.classes import read_classes
+from tests.support import allocating_under
 from tests.volumes import dicom_series, nifti, nrrd_file, saved
 
 VALUES = np.random.default_rng(0).integers(-1000, 2000, (5, 6, 7)).astype(np.int16)
@@ -272,16 +272,50 @@ def test_a_quaternion_that_rounding_left_too_long_is_read():
         np.testing.assert_allclose(scan.affine, turned, atol=1e-4)
 
 
-def test_an_nrrd_is_inflated_no_further_than_its_header_declares():
-    header = nrrd_file(VALUES, AFFINE).partition(b"\n\n")[0]
-    data = header + b"\n\n" + gzip.compress(bytes(50 * 2**20), 1)
-    tracemalloc.start()
-    try:
-        with pytest.raises(CaseError, match="unreadable"):
-            read_scan([data])
-        assert tracemalloc.get_traced_memory()[1] < 10 * 2**20
-    finally:
-        tracemalloc.stop()
+def nrrd_with(fields, body, values=VALUES):
+    return nrrd_file(values, AFFINE).partition(b"\n\n")[0] + f"\n{fields}\n\n".encode() + body
+
+
+@pytest.mark.parametrize(
+    ("fields", "megabytes"),
+    [("content: none", 10), ("byte skip: 4", 10), ("byte skip: -1", 200), ("byteskip: 9999999999", 200)],
+)
+def test_an_nrrd_is_inflated_no_further_than_its_header_declares(fields, megabytes):
+    data = nrrd_with(fields, gzip.compress(bytes(2**20), 1) * 1000)
+    with allocating_under(megabytes), pytest.raises(CaseError, match=r"unreadable|over the limit"):
+        read_scan([data])
+
+
+@pytest.mark.parametrize("skip", [3, -1])
+def test_an_nrrd_skips_lines_before_it_is_inflated_and_bytes_after(skip):
+    body = b"a line\n" + gzip.compress(b"abc" + VALUES.tobytes("F"))
+    read = read_scan([nrrd_with(f"line skip: 1\nbyte skip: {skip}", body)])
+    np.testing.assert_array_equal(read.scan.values, VALUES)
+
+
+def test_a_quantised_nrrd_scan_gets_its_own_scale_back_and_a_mask_keeps_its_labels():
+    old = {"old min": -1024, "old max": 3072}
+    read = read_scan([nrrd_file(((VALUES + 1024) // 16).astype(np.uint8), AFFINE, **old)])
+    np.testing.assert_allclose(read.scan.values, VALUES, atol=8)
+    np.testing.assert_array_equal(read_mask(nrrd_file(LABELS, AFFINE, **old), read, {}), LABELS)
+    with pytest.raises(CaseError, match="only one of 'old min' and 'old max'"):
+        read_scan([nrrd_file(VALUES, AFFINE, oldmin=0)])
+
+
+def deflated_series(**tags):
+    slices = dicom_series(VALUES, AFFINE)
+    for one in slices:
+        one.update(tags)
+        one.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    return list(map(saved, slices))
+
+
+def test_a_deflated_series_is_read_unless_its_headers_are_past_the_limit(monkeypatch):
+    np.testing.assert_array_equal(read_scan(deflated_series()).scan.values, VALUES)
+    files = deflated_series(Rows=2000, Columns=2000, PixelData=bytes(8 * 10**6))
+    monkeypatch.setattr(volumes, "MAX_VOXELS", 10**7)
+    with allocating_under(5), pytest.raises(CaseError, match="over the limit"):
+        read_scan(files)
 
 
 def test_a_flagged_label_map_says_why_in_its_header():

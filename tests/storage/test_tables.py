@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pathdist.errors import RefusedError
-from pathdist_storage.tables import table
+from pathdist_storage.tables import delimited, table
 from pathdist_storage.tables.table import csv_bytes, read_table
 
 HEADER = ["image", "patient", "report"]
@@ -143,6 +143,22 @@ def test_accents_are_composed_except_in_paths(tmp_path):
     assert cells(read(tmp_path, "image,patient\ne\u0301.jpg,Jose\u0301\n")) == [["e\u0301.jpg", "Jos\u00e9"]]
 
 
+@pytest.mark.parametrize("spelt", ["AB\xa012", "AB\u202f12", "AB\u300012", "A\u200bB 1\xad2"])
+def test_ids_that_look_alike_are_one_patient(tmp_path, spelt):
+    assert cells(read(tmp_path, f"image,patient\n{spelt},{spelt}\n")) == [[spelt, "AB 12"]]
+
+
+def test_any_common_chinese_character_alone_is_read_unless_it_is_also_utf_8():
+    pairs = [bytes([first, second]) for first in range(0xB0, 0xD7) for second in range(0xA1, 0xFF)]
+    texts = [
+        f"image,site\na.jpg,{pair.decode('gb2312')}\n"
+        for pair in pairs
+        if "\ufffd" in pair.decode(errors="replace")
+    ]
+    assert len(texts) > 3000
+    assert [text for text in texts if delimited.decode(text.encode("gb18030")) != text] == []
+
+
 def test_a_very_long_cell_is_read_and_the_csv_modules_limit_is_left_alone(tmp_path):
     limit = csv.field_size_limit()
     assert len(read(tmp_path, f"image,report\na,{'x' * (limit + 1)}\n").rows[0]["report"]) == limit + 1
@@ -221,6 +237,11 @@ def test_any_bytes_are_read_or_refused(tmp_path_factory, data):
         ("张伟", "gb18030"),
         ("角囊肿", "gb18030"),
         ("𠮷田病理", "gb18030"),
+        ("女", "gb18030"),
+        ("疮", "gb18030"),
+        ("Größe", "cp1252"),
+        ("lesão e ação", "cp1252"),
+        ("µ", "utf-8"),
         ("Müller", "cp1252"),
         ("5µm", "cp1252"),
     ],
@@ -262,3 +283,18 @@ def test_a_table_of_too_many_cells_is_refused(tmp_path, monkeypatch, row):
     assert len(read(tmp_path, (",".join(HEADER) + "\n" + row * 10).encode()).rows) == 10
     with pytest.raises(RefusedError, match="over the limit of 30 cells"):
         read(tmp_path, (",".join(HEADER) + "\n" + row * 20).encode())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "gb18030"])
+@pytest.mark.parametrize("row", ['"角,\n""b""",c,d\r\n', "a\n"])
+def test_too_many_cells_are_counted_without_reading_the_table_into_memory(
+    tmp_path, monkeypatch, row, encoding
+):
+    rows = 200_000
+    data = (",".join(HEADER) + "\n" + row * rows + "\n" * 1000).encode(encoding)
+    monkeypatch.setattr(table, "MAX_CELLS", 3 * rows)
+    assert len(read(tmp_path, data).rows) == rows
+    monkeypatch.setattr(table, "MAX_CELLS", 3 * rows - 30)
+    monkeypatch.setattr("pathlib.Path.read_bytes", lambda _: pytest.fail("it was read whole"))
+    with pytest.raises(RefusedError, match=r"table\.csv: it is over the limit"):
+        read(tmp_path, data)

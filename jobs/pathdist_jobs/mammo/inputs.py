@@ -2,7 +2,7 @@
 
 from pathdist_jobs.mammo.stages.reading import Input
 from pathdist_jobs.workflow import Executor, Inputs, RunRecord, resolve_inputs
-from pathdist_storage.readers import mammograms
+from pathdist_storage.readers import limits, mammograms
 from pathdist_storage.sources.locations import open_file
 from pathdist_storage.store.headers import UNREADABLE, read_headers
 from pathdist_storage.store.store import Store
@@ -27,7 +27,12 @@ def find_mammograms(folder: str, names: list[str], store: Store | None) -> list[
     ]
 
 
-LAYOUT = Layout(mammograms.SUFFIXES, columns=("spacing_mm", "complete"), find=find_mammograms)
+LAYOUT = Layout(
+    mammograms.SUFFIXES,
+    columns=("spacing_mm", "complete"),
+    find=find_mammograms,
+    check_limits=limits.check_mammogram,
+)
 
 
 def read_spacings(manifest: Manifest) -> dict[str, float | None]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pathdist_jobs.organs.stages.segmentation import Input
 from pathdist_jobs.workflow import Executor, StrPath
-from pathdist_storage.readers import scans
+from pathdist_storage.readers import limits, scans
 from pathdist_storage.store.headers import UNREADABLE, read_headers
 from pathdist_storage.store.store import Store
 from pathdist_storage.tables.classes import Classes, read_classes
@@ -35,7 +35,13 @@ def find_scans(folder: str, names: list[str], store: Store | None) -> list[Case]
     return sorted(cases, key=lambda case: case.key)
 
 
-LAYOUT = Layout(scans.SUFFIXES, columns=("series",), folder_is_case=True, find=find_scans)
+LAYOUT = Layout(
+    scans.SUFFIXES,
+    columns=("series",),
+    folder_is_case=True,
+    find=find_scans,
+    check_limits=limits.check_scan_or_mask,
+)
 
 
 def input_of(case: Case) -> Input:

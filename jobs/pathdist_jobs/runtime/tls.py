@@ -1,8 +1,8 @@
 """Keeping one broken TLS connection from taking a process's others with it.
 
-With OpenSSL 3.4 or later, Python 3.12 and 3.13 leave a broken pipe in the thread's error queue, and blame it on
-the next connection that has nothing to read (https://github.com/python/cpython/issues/148594). A worker's
-death would then cut the scheduler off from the driver and the other workers.
+With a recent OpenSSL, Python 3.13 leaves a broken pipe in the thread's error queue, and blames it on the next
+connection that has nothing to read (https://github.com/python/cpython/issues/148594). A worker's death would
+then cut the scheduler off from the driver and the other workers.
 """
 
 import contextlib

@@ -15,7 +15,7 @@ from pathdist_jobs.workflow.record import RunRecord
 from pathdist_jobs.workflow.settings import several
 from pathdist_storage.models.model import Model
 from pathdist_storage.store.handles import Result
-from pathdist_storage.store.tombstones import patient_digest
+from pathdist_storage.store.tombstones import patient_digests
 from pathdist_storage.tables.manifest import Case
 
 BOUNDS = ("value", "low", "high")
@@ -40,7 +40,7 @@ def refuse_training_patients(models: Sequence[Model], cases: Sequence[Case]) -> 
         seen = dict.fromkeys(
             case.patient
             for case in cases
-            if model.was_trained_on(patient_digest(case.patient)) or model.was_trained_on(case.source.digest)
+            if any(map(model.was_trained_on, {*patient_digests(case.patient), case.source.digest}))
         )
         if seen:
             named = ", ".join(map(repr, list(seen)[:PATIENTS_NAMED])) + ", ..." * (len(seen) > PATIENTS_NAMED)

@@ -12,6 +12,7 @@ from pathdist_jobs.workflow.changes import Decided, Decisions, gives_answers, is
 from pathdist_jobs.workflow.erasing import erase_from_results
 from pathdist_jobs.workflow.record import RunRecord
 from pathdist_storage.encoding.digests import digest_of
+from pathdist_storage.sources.large import over_limit
 from pathdist_storage.sources.source import Source
 from pathdist_storage.store.erasure import erase
 from pathdist_storage.store.handles import Result
@@ -100,13 +101,20 @@ def _with_sources(
 ) -> list[Case]:
     """Identify each case's files, and record whose they are, so that the patient can be erased later."""
     masked = {case.key: manifest.mask_files(case) for case in cases if masks and case.row["mask"]}
+    inputs = [*(() if case.unsupported else case.files for case in cases), *masked.values()]
+
+    def refusal(place: int, size: int) -> str:
+        files, series = inputs[place], cases[place].row["series"] if place < len(cases) else ""
+        return over_limit(lambda: manifest.layout.check_limits(files, series, size), len(files), size)
+
     sources = identify(
-        [*(() if case.unsupported else case.files for case in cases), *masked.values()],
+        inputs,
         executor.store,
         settle_s=executor.options.settle,
         listed_at=manifest.listed_at,
         names_matter=manifest.layout.companions is not None,
         hash_all=lambda files: hash_all(files, executor.cluster, executor.options),
+        refusal=refusal,
     )
     mask_sources = dict(zip(masked, sources[len(cases) :], strict=True))
     resolved, barred = [], []

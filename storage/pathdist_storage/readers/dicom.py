@@ -17,6 +17,7 @@ from pydicom.pixels import apply_modality_lut, as_pixel_options, get_decoder
 from pydicom.pixels.decoders.base import Decoder, DecodeRunner
 
 from pathdist.errors import CaseError
+from pathdist_storage.readers.deflated import is_deflated, read_deflated
 from pathdist_storage.readers.padding import blank_padding
 from pathdist_storage.readers.quiet import decoding
 
@@ -40,7 +41,10 @@ def read_dataset(data: bytes | BinaryIO, *, header_only: bool = False) -> Datase
     """Parse a DICOM file. Pixels stay encoded until ``stored_pixels`` or ``grey_pixels``."""
     with parsing():
         file = io.BytesIO(data) if isinstance(data, bytes) else data
-        dataset = pydicom.dcmread(file, stop_before_pixels=header_only, force=True)
+        if is_deflated(file):
+            dataset = read_deflated(file, header_only=header_only)
+        else:
+            dataset = pydicom.dcmread(file, stop_before_pixels=header_only, force=True)
         if "SOPClassUID" not in dataset and "MediaStorageSOPClassUID" not in dataset.file_meta:
             raise CaseError("unreadable: the DICOM header is missing or cut short; export the file again")
         if "TransferSyntaxUID" not in dataset.file_meta:
@@ -71,7 +75,17 @@ def stored_pixels(dataset: Dataset) -> NDArray[Any]:
         decoder = Decoder(decoder.UID)  # pydicom's own is shared with the rest of the process
         decoder.add_plugin("imagecodecs", (__name__, "_decode_frame"))
     with parsing():
-        return decoder.as_array(dataset, **as_pixel_options(dataset))[0]
+        options, bits = as_pixel_options(dataset), dataset.BitsStored
+        # A JPEG holds only the stored bits. Elsewhere they end at HighBit, which pydicom does not read.
+        top = (dataset.get("HighBit") or 0) + 1
+        if is_available(decoder.UID) or not bits < top <= dataset.BitsAllocated:
+            return decoder.as_array(dataset, **options)[0]
+        options["bits_stored"] = top
+        cells = decoder.as_array(dataset, **options)[0]
+        # Some writers give the cell's top bit, whatever they store. Their values never reach it, yet fill
+        # the bits below the declared ones.
+        fits = np.isin(cells >> (bits - dataset.PixelRepresentation), (0, -1)).all()
+        return cells if fits and (cells % 2 ** (top - bits)).any() else cells >> (top - bits)
 
 
 def grey_pixels(dataset: Dataset) -> NDArray[np.float32]:
@@ -106,16 +120,18 @@ def is_available(syntax: str) -> bool:
 
 
 def _decode_frame(source: bytes, runner: DecodeRunner) -> bytes:
+    # A frame that claims more pixels than its header fails before it is decoded.
+    room: Any = bytearray(2 * runner.rows * runner.columns * runner.samples_per_pixel)
     if runner.transfer_syntax in uid.JPEG2000TransferSyntaxes:
         frame = imagecodecs.jpeg2k_decode(source)
     elif _END_OF_IMAGE not in source:
         raise EOFError  # libjpeg would fill in the rest, and CharLS takes seconds to fail
     elif runner.transfer_syntax in uid.JPEGLSTransferSyntaxes:
-        frame = imagecodecs.jpegls_decode(source)
+        frame = imagecodecs.jpegls_decode(source, out=room)
     else:
         # With one space in and out nothing is converted. pydicom does that, as the header says.
         space = "RGB" if runner.samples_per_pixel == 3 else None
-        frame = imagecodecs.jpeg8_decode(source, colorspace=space, outcolorspace=space)
+        frame = imagecodecs.jpeg8_decode(source, colorspace=space, outcolorspace=space, out=room)
     if frame.shape[:2] != (runner.rows, runner.columns):
         raise ValueError("the frame's size differs from the header's")
     runner.set_option("planar_configuration", 0)  # colours come interleaved, whatever the header says

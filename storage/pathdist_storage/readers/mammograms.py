@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pathdist.errors import CaseError
 from pathdist_storage.readers import pictures
 from pathdist_storage.readers.mammogram_kinds import check_kind, is_magnification_view
+from pathdist_storage.sources.source import OverLimitError
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -62,7 +63,9 @@ def inspect_mammogram(file: BinaryIO, spacing_mm: float | None = None) -> Mammog
         # A picture's own resolution is a printer's default far more often than it is the detector's.
         height, width, warning = picture.height, picture.width, ""
     if height * width > MAX_PIXELS:
-        raise CaseError(f"unsupported: {width} x {height} pixels is over {MAX_PIXELS // 10**6} megapixels")
+        raise OverLimitError(
+            f"unsupported: {width} x {height} pixels is over {MAX_PIXELS // 10**6} megapixels"
+        )
     if spacing is None:
         raise CaseError(f"no spacing: the file does not say how large its pixels are; {_GIVE_SPACING}")
     (pixel_mm, source), (finest, coarsest) = spacing, SPACING_RANGE_MM
@@ -112,13 +115,16 @@ def patient_id(file: BinaryIO) -> str | None:
     """Return a DICOM file's PatientID, reading no further, and None for any other file."""
     from pydicom.filereader import read_partial
 
-    from pathdist_storage.readers import dicom
+    from pathdist_storage.readers import deflated, dicom
 
     if not dicom.is_dicom(file.read(132)):
         return None
     file.seek(0)
     with dicom.parsing():
-        header = read_partial(file, stop_when=lambda tag, *_: tag > _PATIENT_ID, force=True)
+        if deflated.is_deflated(file):
+            header = deflated.read_deflated(file, header_only=True)
+        else:
+            header = read_partial(file, stop_when=lambda tag, *_: tag > _PATIENT_ID, force=True)
         return str(header.get("PatientID") or "").strip()
 
 

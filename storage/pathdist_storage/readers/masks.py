@@ -62,7 +62,7 @@ def inspect_mask(location: str, scan: VolumeHeader | pictures.ImageInfo, classes
             _segment_values(header, classes)
             _offset(header, scan)
         else:
-            structures.check_structures(file.read(), scan, classes)
+            structures.check_structures(file, scan, classes)
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """NRRD volumes, and the segments that 3D Slicer lists in their headers."""
 
 import bz2
+import functools
 import gzip
 import io
 import math
 import re
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, BinaryIO
 
 import nrrd
@@ -16,6 +18,7 @@ from pathdist.errors import CaseError
 from pathdist_storage.readers.names import StructureName, coded_side
 from pathdist_storage.readers.quiet import decoding
 from pathdist_storage.readers.volumes import NO_ORIENTATION, Segment, VolumeHeader
+from pathdist_storage.sources.source import OverLimitError
 
 _SPACES = {
     **dict.fromkeys(("right-anterior-superior", "ras"), (1, 1, 1)),
@@ -33,6 +36,7 @@ _INFLATERS: dict[str, Callable[[BinaryIO], Any]] = {
     **dict.fromkeys(("bzip2", "bz2"), bz2.open),
 }
 _WIDEST_VOXEL_BYTES = 8
+_MAX_SKIPPED_BYTES = 64 * 2**20
 
 
 def open_nrrd(file: BinaryIO) -> VolumeHeader:
@@ -53,7 +57,8 @@ def open_nrrd(file: BinaryIO) -> VolumeHeader:
             values = np.moveaxis(_voxels(header, file), listed, range(len(listed)))
             return values.reshape((layers, *shape) if layers > 1 else shape)
 
-    return VolumeHeader(shape, affine, read, layers=layers, segments=_segments(header, layers))
+    segments, unquantised = _segments(header, layers), functools.partial(_unquantised, header)
+    return VolumeHeader(shape, affine, read, layers=layers, segments=segments, unquantised=unquantised)
 
 
 def _affine(header: dict[str, Any], directions: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -71,14 +76,44 @@ def _affine(header: dict[str, Any], directions: NDArray[np.float64]) -> NDArray[
 
 def _voxels(header: dict[str, Any], file: BinaryIO) -> NDArray[Any]:
     """pynrrd would inflate all that the file holds, however few voxels the header declares."""
-    inflate = _INFLATERS.get(header["encoding"])
-    if not inflate or any(header.get(field) for field in ("line skip", "lineskip", "byte skip", "byteskip")):
+    if not (inflate := _INFLATERS.get(header["encoding"])):
         return nrrd.read_data(header, file)
-    data = inflate(file).read(_WIDEST_VOXEL_BYTES * math.prod(header["sizes"].tolist()) + 1)
-    values = nrrd.read_data(header | {"encoding": "raw"}, io.BytesIO(data))
-    if values.nbytes != len(data):
-        raise ValueError("there are more voxels than the header declares")
-    return values
+    raw = header | {"encoding": "raw", "lineskip": 0, "byteskip": 0}
+    one = nrrd.read_data(
+        raw | {"dimension": 1, "sizes": np.ones(1, int)}, io.BytesIO(bytes(_WIDEST_VOXEL_BYTES))
+    )
+    size, skip = one.nbytes * math.prod(header["sizes"].tolist()), _field(header, "byte skip", 0)
+    # Lines are skipped in the file, and bytes in what it inflates to. -1 means that the voxels come last.
+    for _ in islice(file, _field(header, "line skip", 0)):
+        pass
+    most = _MAX_SKIPPED_BYTES if skip == -1 else min(skip, _MAX_SKIPPED_BYTES)
+    data = inflate(file).read(max(most, 0) + size + 1)
+    if (skipped := len(data) - size) > _MAX_SKIPPED_BYTES:
+        raise OverLimitError(
+            f"unsupported: its byte skip is over the limit of {_MAX_SKIPPED_BYTES >> 20} MB; save it again"
+        )
+    if skipped < 0 or skip not in (-1, skipped):
+        raise ValueError("there are more or fewer voxels than the header declares")
+    return nrrd.read_data(raw | {"byteskip": skipped}, io.BytesIO(data))
+
+
+def _unquantised(header: dict[str, Any], values: NDArray[Any]) -> NDArray[Any]:
+    """The whole range of an integer type stands for ``old min`` to ``old max``, in equal steps."""
+    low, high = (_field(header, name, math.nan) for name in ("old min", "old max"))
+    if values.dtype.kind == "f" or (math.isnan(low) and math.isnan(high)):
+        return values
+    if not math.isfinite(high - low):
+        raise CaseError("unsupported: the NRRD file gives only one of 'old min' and 'old max'; save it again")
+    stored = np.iinfo(values.dtype)
+    step = (high - low) / 2**stored.bits
+    scaled = values.astype(np.float32)
+    scaled *= step
+    scaled += low + (0.5 - stored.min) * step
+    return scaled
+
+
+def _field(header: dict[str, Any], name: str, default: Any) -> Any:
+    return header.get(name.replace(" ", ""), header.get(name, default))
 
 
 def _segments(header: dict[str, Any], layers: int) -> tuple[Segment, ...]:

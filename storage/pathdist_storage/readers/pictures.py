@@ -15,6 +15,7 @@ from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 from pathdist.errors import CaseError, SkippedCase
 from pathdist_storage.readers import colour
 from pathdist_storage.readers.quiet import decoding
+from pathdist_storage.sources.source import OverLimitError
 
 VERSION = 2
 SUFFIXES = (
@@ -156,7 +157,7 @@ def _opened(file: BinaryIO) -> Iterator[tuple[Image.Image, ImageInfo]]:
         try:
             image = Image.open(file, formats=_FORMATS)
         except Image.DecompressionBombError:
-            raise CaseError(f"unsupported: the image is {_TOO_LARGE}") from None
+            raise OverLimitError(f"unsupported: the image is {_TOO_LARGE}") from None
         except UnidentifiedImageError:
             kinds = "JPEG, PNG, TIFF, BMP, WebP, JPEG 2000, GIF or PNM"
             raise CaseError(f"unreadable: no header of a {kinds} picture was found; {_COPY_AGAIN}") from None
@@ -173,7 +174,7 @@ def _info(image: Image.Image) -> ImageInfo:
     if orientation >= 5 and kind != "TIFF":  # Pillow turns TIFF itself
         width, height = height, width
     if width * height > MAX_PIXELS:
-        raise CaseError(f"unsupported: {width} x {height} pixels is {_TOO_LARGE}")
+        raise OverLimitError(f"unsupported: {width} x {height} pixels is {_TOO_LARGE}")
     if kind != "JPEG" and getattr(image, "is_animated", False):
         size = image.size
         image.seek(1)
@@ -219,7 +220,7 @@ def _dicom_info(data: bytes) -> ImageInfo:
         if int(header.get("NumberOfFrames") or 1) > 1:
             raise CaseError("unsupported: the DICOM file holds several frames; export one picture")
         if header.Rows * header.Columns > MAX_PIXELS:
-            raise CaseError(f"unsupported: {header.Columns} x {header.Rows} pixels is {_TOO_LARGE}")
+            raise OverLimitError(f"unsupported: {header.Columns} x {header.Rows} pixels is {_TOO_LARGE}")
         dicom.check_decodable(header)
         return ImageInfo(header.Rows, header.Columns, "DICOM", header.PhotometricInterpretation, 1)
 

@@ -12,14 +12,15 @@ from PIL import Image, PngImagePlugin
 
 from pathdist.errors import CaseError
 from pathdist.organs import Scan
-from pathdist_storage.readers import dicom, pictures
+from pathdist_storage.readers import deflated, dicom, pictures
 from pathdist_storage.readers.masks import MAX_LABEL as MAX_LABEL
 from pathdist_storage.readers.masks import picture_labels as picture_labels
 from pathdist_storage.readers.masks import picture_mask, volume_mask
 from pathdist_storage.readers.names import ClassNames
 from pathdist_storage.readers.nifti import encode_labels
-from pathdist_storage.readers.series import is_slice, open_series
-from pathdist_storage.readers.volume_files import MAGIC_BYTES, is_volume_file, open_volume
+from pathdist_storage.readers.series import files_of_series, is_slice, open_series
+from pathdist_storage.readers.volume_files import MAGIC_BYTES as MAGIC_BYTES
+from pathdist_storage.readers.volume_files import is_volume_file, open_volume
 from pathdist_storage.readers.volumes import VolumeHeader
 from pathdist_storage.sources import locations
 
@@ -52,8 +53,8 @@ def read_scan(files: Sequence[bytes], series: str = "") -> ReadScan:
     elif len(files) == 1 and not dicom.is_dicom(files[0]):
         return ReadScan(Scan(pictures.decode_rgb(files[0])))
     else:
-        header = open_series((dicom.read_dataset(data) for data in files if dicom.is_dicom(data)), series)
-    values = header.read()
+        header = _opened_series([data for data in files if dicom.is_dicom(data)], series)
+    values = header.unquantised(header.read()) if header.unquantised else header.read()
     values = values.astype(values.dtype.newbyteorder("="), copy=False)
     if values.dtype.kind == "f" and not np.isfinite([values.min(), values.max()]).all():
         # Tools that mask out the background write NaN there.
@@ -99,6 +100,16 @@ def slice_identity(location: str) -> tuple[str, str] | None:
 def read_mask(data: bytes, on: ReadScan, classes: ClassNames) -> NDArray[Any]:
     """Return a mask's values on a scan's own grid."""
     return volume_mask(data, on.header, classes) if on.header else picture_mask(data, on.scan.shape)
+
+
+def _opened_series(files: Sequence[bytes], series: str) -> VolumeHeader:
+    with dicom.parsing():
+        if any(deflated.is_deflated(io.BytesIO(data)) for data in files):
+            # Parsing inflates their pixels, so the headers are checked first, and other series left out.
+            headers = [dicom.read_dataset(data, header_only=True) for data in files]
+            open_series(headers, series)
+            files = files_of_series(headers, files, series)
+    return open_series(map(dicom.read_dataset, files), series)
 
 
 def _png_with_notice(labels: NDArray[Any], notice: str) -> bytes:

@@ -4,6 +4,7 @@ import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +30,8 @@ _PARALLEL = 0.9
 _HOUNSFIELD_OR_UNSTATED = re.compile(r"HU|HOUN|UNSPECIFIED|US$|$", re.IGNORECASE)
 _DERIVED = ("SEG", "RTDOSE")
 _EXPORT_AGAIN = "export the series again"
+
+File = TypeVar("File")
 
 
 def is_slice(dataset: Dataset) -> bool:
@@ -93,6 +96,13 @@ def chosen_slices(datasets: Iterable[Dataset], wanted: str) -> list[Dataset]:
         f"the folder holds {len(by_uid)} series ({'; '.join(listed)}); {problem} 'series', "
         "which takes a number, a description or a UID"
     )
+
+
+def files_of_series(headers: Sequence[Dataset], files: Sequence[File], wanted: str) -> list[File]:
+    """Return the files whose headers are the `chosen_slices`."""
+    with dicom.parsing():
+        chosen = set(map(id, chosen_slices(headers, wanted)))
+    return [file for header, file in zip(headers, files, strict=True) if id(header) in chosen]
 
 
 def _without_pictures(images: list[Dataset]) -> list[Dataset]:

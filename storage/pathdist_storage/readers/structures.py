@@ -1,9 +1,10 @@
 """Training masks from DICOM RTSTRUCT and SEG, drawn on their scan's grid."""
 
 import functools
+import io
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
@@ -11,10 +12,11 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 
 from pathdist.errors import CaseError
-from pathdist_storage.readers import dicom, slabs
+from pathdist_storage.readers import deflated, dicom, slabs
 from pathdist_storage.readers.names import ClassNames, StructureName, class_values, coded_side
 from pathdist_storage.readers.names import name_key as name_key
 from pathdist_storage.readers.volumes import LPS_TO_RAS, MAX_VOXELS, VolumeHeader
+from pathdist_storage.sources.source import OverLimitError
 
 VERSION = 2
 
@@ -46,7 +48,20 @@ class _Slab(NamedTuple):
     slices: NDArray[np.intp]
 
 
-def check_structures(data: bytes, scan: VolumeHeader, classes: ClassNames) -> None:
+def check_size(header: Dataset) -> None:
+    """Refuse a SEG whose frames would have to be decoded at once, and are too many."""
+    with dicom.parsing():
+        if "SegmentSequence" not in header:
+            return
+        at_once = header.Rows * header.Columns * (1 if _is_packed(header) else int(header.NumberOfFrames))
+    if at_once > MAX_VOXELS:
+        raise OverLimitError(
+            f"unsupported: its frames hold {at_once:,} pixels, over the limit of {MAX_VOXELS:,}; "
+            "save it as an uncompressed binary SEG, or as a label map"
+        )
+
+
+def check_structures(data: bytes | BinaryIO, scan: VolumeHeader, classes: ClassNames) -> None:
     """Raise what `read_structures` would, as far as that needs no pixels."""
     with dicom.parsing():
         _slabs(dicom.read_dataset(data, header_only=True), scan, classes)
@@ -60,6 +75,8 @@ def read_structures(data: bytes, scan: VolumeHeader, classes: ClassNames) -> NDA
     """
     voxels = defaultdict(list)
     with dicom.parsing():
+        if deflated.is_deflated(io.BytesIO(data)):
+            check_size(dicom.read_dataset(data, header_only=True))
         dataset = dicom.read_dataset(data)
         # A contour inside another is a hole.
         combine = np.logical_or if "SegmentSequence" in dataset else np.logical_xor
@@ -234,16 +251,16 @@ def _frames(
                 )
 
 
+def _is_packed(dataset: Dataset) -> bool:
+    return dataset.BitsAllocated == 1 and not dataset.file_meta.TransferSyntaxUID.is_compressed
+
+
 def _frame_reader(dataset: Dataset) -> Callable[[int], NDArray[Any]]:
     """Bit-packed frames come one at a time: unpacked, a whole-body SEG takes gigabytes."""
     shape, size = (dataset.Rows, dataset.Columns), dataset.Rows * dataset.Columns
-    is_packed = dataset.BitsAllocated == 1 and not dataset.file_meta.TransferSyntaxUID.is_compressed
+    is_packed = _is_packed(dataset)
     dicom.check_decodable(dataset)
-    if (at_once := size * (1 if is_packed else int(dataset.NumberOfFrames))) > MAX_VOXELS:
-        raise CaseError(
-            f"unsupported: its frames hold {at_once:,} pixels, over the limit of {MAX_VOXELS:,}; "
-            "save it as an uncompressed binary SEG, or as a label map"
-        )
+    check_size(dataset)
     decoded = functools.cache(lambda: dicom.stored_pixels(dataset).reshape(-1, *shape))
 
     def pixels_of(frame: int) -> NDArray[Any]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pathdist.errors import CaseError, SkippedCase
 from pathdist_storage.readers.names import StructureName
+from pathdist_storage.sources.source import OverLimitError
 
 MAX_VOXELS = 600_000_000
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -32,7 +33,8 @@ class VolumeHeader:
     """A volume whose voxels are not read yet. ``affine`` maps an index to RAS+ millimetres.
 
     With several ``layers``, ``read`` gives them along a first axis. If a series was resampled, ``acquired``
-    says where its own slices lie, as indices along the last axis.
+    says where its own slices lie, as indices along the last axis. ``unquantised`` gives a scan's values back
+    their own scale; a mask's are labels, and stay.
     """
 
     shape: tuple[int, ...]
@@ -43,12 +45,13 @@ class VolumeHeader:
     acquired: NDArray[np.float64] | None = None
     layers: int = 1
     segments: tuple[Segment, ...] = ()
+    unquantised: Callable[[NDArray[Any]], NDArray[Any]] | None = None
 
     def __post_init__(self) -> None:
         if len(self.shape) != 3 or min(self.shape) < 1:
             raise self._not_a_volume()
         if self.layers * math.prod(self.shape) > MAX_VOXELS:
-            raise CaseError(
+            raise OverLimitError(
                 f"unsupported: {self._size()} voxels is over the limit of {MAX_VOXELS:,}; crop the scan"
             )
         axes = self.affine[:3, :3]

@@ -24,6 +24,10 @@ class UnavailableError(PathdistError):
     """An input could not be read just now. Nothing is remembered, so the next run tries again."""
 
 
+class OverLimitError(CaseError):
+    """An input is larger than a stated limit, which its size or its header shows."""
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Source(Keyed):
     """The file or files of one input. ``problem`` says why there is no digest."""
@@ -49,8 +53,7 @@ class Source(Keyed):
 
     def read_all(self) -> list[bytes]:
         """Return the bytes of every file, in an order that does not depend on their names."""
-        if self.size > MAX_READ_BYTES:
-            raise CaseError(f"the input is {self.size / 2**30:.1f} GiB; the limit is {MAX_READ_BYTES >> 30}")
+        check_read_size(self.size)
         with _unavailable():
             members = sorted((digest_of(data), data) for data in map(locations.read_file, self.files))
         if joint_digest([digest for digest, _ in members]) != self.digest:
@@ -81,6 +84,12 @@ class Source(Keyed):
         with _unavailable():
             if tuple(locations.file_state(file).version for file in self.files) != self.versions:
                 raise UnavailableError(STILL_CHANGING)
+
+
+def check_read_size(size: int) -> None:
+    """Refuse an input that is too large to be read whole, as all but slides are."""
+    if size > MAX_READ_BYTES:
+        raise OverLimitError(f"the input is {size / 2**30:.1f} GiB; the limit is {MAX_READ_BYTES >> 30}")
 
 
 def hash_files(files: Sequence[str]) -> list[str | UnavailableError]:

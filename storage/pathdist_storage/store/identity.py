@@ -30,11 +30,13 @@ def identify(
     listed_at: float,
     names_matter: bool = False,
     hash_all: Callable[[list[str]], Iterable[str | UnavailableError]],
+    refusal: Callable[[int, int], str] = lambda place, size: "",
 ) -> list[Source]:
     """Find the digest of each input's files, reading only those that are new or changed.
 
     A file counts once it has been left alone for ``settle_s``; this waits that long at most. A new input of
     several files counts only if no file has joined its folder since it was listed, at ``listed_at``.
+    A new input is not read at all if ``refusal``, given its place in ``inputs`` and its size, has a reason.
     """
     files = list(dict.fromkeys(file for group in inputs for file in group))
     states: dict[str, FileState] = {}
@@ -48,6 +50,15 @@ def identify(
     remembered = dict(index.read_pairs(store, index.FILE_DIGESTS))
     digests = {file: remembered[key] for file, key in keys.items() if key in remembered}
     unknown = [file for file in keys if file not in digests]
+    refused = {
+        place: reason
+        for place, group in enumerate(inputs if unknown else ())
+        if any(file not in digests for file in group) and problems.keys().isdisjoint(group)
+        if (reason := refusal(place, sum(states[file].size for file in group)))
+    }
+    if refused:
+        wanted = {file for place, group in enumerate(inputs) if place not in refused for file in group}
+        unknown = [file for file in unknown if file in wanted]
 
     newest = max((states[file].changed for file in unknown), default=0.0)
     time.sleep(min(settle_s, max(0.0, newest + settle_s - time.time())))
@@ -88,7 +99,10 @@ def identify(
             arrangement=_arrangement(group, own) if names_matter and len(group) > 1 else "",
         )
 
-    return [source(group) for group in inputs]
+    return [
+        Source("", group, problem=refused[place]) if place in refused else source(group)
+        for place, group in enumerate(inputs)
+    ]
 
 
 def _arrangement(files: Sequence[str], digests: Sequence[str]) -> str:

@@ -14,6 +14,11 @@ def patient_digest(patient: str) -> str:
     return digest_of(f"patient {patient}")
 
 
+def patient_digests(patient: str) -> set[str]:
+    """Also return that of the id with non-breaking spaces, as earlier releases may have recorded it."""
+    return set(map(patient_digest, {patient, patient.replace(" ", "\xa0"), patient.replace("\xa0", " ")}))
+
+
 @dataclass(frozen=True)
 class Tombstones:
     """The digests of withdrawn patients, of their images and of those images' paths.
@@ -48,7 +53,7 @@ class Tombstones:
         return digest_of(" ".join(sorted(self.names)))
 
     def has_patient(self, patient: str) -> bool:
-        return bool(self.digests) and patient_digest(patient) in self.digests
+        return bool(self.digests) and not self.digests.isdisjoint(patient_digests(patient))
 
     def barring(self, digests: Iterable[str]) -> "Tombstones":
         return self._turned(set(digests) - self.digests)

@@ -8,22 +8,67 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
-from typing import Any
+from typing import Any, TextIO
+
+import numpy as np
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
 _DELIMITERS = ",;\t|，；"
 _FIELD_LIMIT = threading.Lock()
+_BLOCK_CHARACTERS = 2**20
+_MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
+_BETWEEN_LETTERS = re.compile(rb"[A-Za-z]?[\x80-\xff]+[A-Za-z]?")
+# As UTF-8, some characters are letters that never stand alone: 女 is Ů, and 皮 is Ƥ.
+_NO_WORDS = re.compile(r"([\u016e\u0180-\u036f\u0460-\u052f]( |$))+")
 
 
 def decode(data: bytes) -> str:
     """Raise `UnicodeError` if ``data`` is not text."""
+    return data.decode(encoding_of(data))
+
+
+def encoding_of(data: bytes) -> str:
     import chardet
 
+    if _is_plainly_chinese(data):
+        return "gb18030"
     # Shown whole manifests, chardet and charset-normalizer each garbled 3% of them without an error, mostly
     # a Chinese name among ASCII paths. The first alternative keeps UTF-16, which starts with its mark, whole.
     words = b" ".join(re.findall(rb"(?s)^(?:\xff\xfe|\xfe\xff).*|[\x80-\xff][\x30-\xff]*", data))
     encoding = chardet.detect(words or data, include_encodings=_ENCODINGS, max_bytes=sys.maxsize)["encoding"]
-    return data.decode(encoding or "utf-8")
+    return encoding or "utf-8"
+
+
+def _is_plainly_chinese(data: bytes) -> bool:
+    """One or two characters are too few for statistics, but seldom make sense in another encoding."""
+    pieces = set() if data.isascii() or data.startswith(_MARKS) else set(_BETWEEN_LETTERS.findall(data))
+    try:
+        joined = b" ".join(pieces)
+        joined.decode("gb2312")
+    except UnicodeError:
+        return False
+    try:
+        return bool(_NO_WORDS.fullmatch(joined.decode()))
+    except UnicodeError:
+        return not all(_may_be_accented(piece.decode("cp1252")) for piece in pieces)
+
+
+def _may_be_accented(piece: str) -> bool:
+    in_a_word = piece[0].isascii() or piece[-1].isascii()
+    return in_a_word and piece.isalpha() and (piece.islower() or piece.istitle() or piece.isupper())
+
+
+def count_cells(file: TextIO, delimiter: str, columns: int, most: int) -> int:
+    """Return about how many cells a table of so many ``columns`` has, reading no further than ``most``."""
+    rows, delimiters, quoted = 0, 0, False
+    while max(rows * columns, delimiters) <= most and (text := file.read(_BLOCK_CHARACTERS)):
+        codes = np.frombuffer(text.encode("utf-16-le"), "<u2")
+        inside = np.logical_xor.accumulate(codes == ord('"')) ^ quoted
+        quoted, outside = inside[-1], codes[~inside]
+        ends = outside[outside != ord(delimiter)] == ord("\n")
+        rows += int(np.count_nonzero(ends[1:] & ~ends[:-1]))
+        delimiters += len(outside) - len(ends)
+    return max(rows * columns, delimiters)
 
 
 def first_rows(text: str, count: int) -> dict[str, list[list[str]]]:

@@ -10,13 +10,14 @@ from functools import cached_property
 from pathlib import Path
 
 from pathdist.errors import RefusedError
+from pathdist_storage.readers import limits
 from pathdist_storage.sources import locations
 from pathdist_storage.sources.locations import Listing, StrPath
 from pathdist_storage.sources.paths import PathResolver
 from pathdist_storage.sources.source import Source
 from pathdist_storage.store.store import Store
 from pathdist_storage.tables.folders import IMAGE_SUFFIXES, list_inputs
-from pathdist_storage.tables.table import SUFFIXES, Row, Table, read_table
+from pathdist_storage.tables.table import SUFFIXES, Row, Table, plain_id, read_table
 
 _ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 _UNREAD = Source("", (), problem="the file has not been read")
@@ -58,6 +59,8 @@ class Layout:
     """Makes a folder's cases from its location, relative file names and a store; by default, by suffix."""
     companions: Callable[[str], tuple[str, ...]] | None = None
     """Gives the other files that belong to an image, for formats that keep their pixels apart."""
+    check_limits: Callable[[Sequence[str], str, int], None] = limits.check_picture_or_slide
+    """Raises `OverLimitError` for a large image or mask, so that it is not even hashed."""
 
     def files_of(self, location: str) -> tuple[str, ...]:
         return (location, *(self.companions(location) if self.companions else ()))
@@ -65,7 +68,8 @@ class Layout:
     def cases_in(self, folder: str, listing: Listing, store: Store | None = None) -> list[Case]:
         """Also make a case, which will fail with its reason, of whatever may hold images and is not read."""
         if self.find:
-            cases = self.find(folder, listing.files, store)
+            found = self.find(folder, listing.files, store)
+            cases = [c if c.patient.isascii() else replace(c, patient=plain_id(c.patient)) for c in found]
         else:
             images = [name for name in listing.files if name.lower().endswith(self.suffixes)]
             cases = [Case(name, self.files_of(f"{folder}/{name}")) for name in images]

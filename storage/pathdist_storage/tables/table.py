@@ -6,7 +6,7 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from os import PathLike
@@ -22,8 +22,11 @@ MAX_CELLS = 50_000_000
 MAX_PROBLEMS_SHOWN = 100
 HEADER_WITHIN_ROWS = 50
 
+_START_BYTES = 2**18
 _PATHS = ("image", "mask")
+_IDS = ("patient", "accession", "part")
 _EDGES = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\u200f\ufeff\x00"
+_UNSEEN = {ord(each): " " if each.isspace() else None for each in _EDGES + "\xad\u2060" if not each.isascii()}
 _SPREADSHEET_ERRORS = (
     "#N/A",
     "#REF!",
@@ -139,7 +142,7 @@ def read_table(
     names = {_key(name): name for name in (*required, *known)}
     renamed = {_key(theirs): names.get(_key(ours), ours) for theirs, ours in (rename or {}).items()}
     names |= renamed
-    data = _read_bytes(path)
+    data = _read_bytes(path, lambda start: _check_cells(path, start, names, required))
     is_workbook = workbooks.is_workbook(data)
     if is_workbook:
         sheets = _sheets(path, data)
@@ -150,8 +153,7 @@ def read_table(
     headers = _headers(path, tops, names, required)
     if is_workbook and len(headers) > 1:
         raise RefusedError(f"{path}: the sheets {_listed(headers)} all have the columns; save one by itself")
-    choice = max(headers, key=lambda name: len(tops[name][headers[name]]))
-    header = tops[choice][headers[choice]]
+    choice, header = _widest(tops, headers)
     present = set(map(_key, header))
     replaced = {ours for theirs, ours in renamed.items() if theirs in present}
     names = {key: name for key, name in names.items() if key in renamed or name not in replaced}
@@ -162,9 +164,6 @@ def read_table(
     if is_workbook:
         sheet = sheets[choice]
     else:
-        # Without quotation marks every delimiter ends a cell, so a table need not be parsed to be refused.
-        if '"' not in text and text.count(choice) > MAX_CELLS:
-            raise RefusedError(f"{path}: it is over the limit of {MAX_CELLS:,} cells; split it")
         records, misquoted = delimited.read_rows(text, choice)
         sheet = Sheet(dict(enumerate(records, 1)), range(1, len(header) + 1))
         for number in misquoted:
@@ -205,6 +204,11 @@ def unguarded(cell: str) -> str:
     return cell
 
 
+def plain_id(text: str) -> str:
+    """Return one spelling for ids that look alike: with plain spaces, and without what cannot be seen."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_UNSEEN)).strip()
+
+
 def _key(name: str) -> str:
     return re.sub(r"\s*[(\[](px|pixels?)[)\]]|[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
@@ -213,13 +217,41 @@ def _listed(names: Iterable[str]) -> str:
     return ", ".join(repr(name[:40]) for name in islice(filter(None, names), 30))
 
 
-def _read_bytes(path: Path) -> bytes:
+def _read_bytes(path: Path, check_start: Callable[[bytes], None]) -> bytes:
     try:
         if (size := path.stat().st_size) > MAX_BYTES:
             raise RefusedError(f"{path}: {size >> 20} MB is over the limit of {MAX_BYTES >> 20} MB; split it")
+        if size > _START_BYTES:
+            with path.open("rb") as file:
+                check_start(file.read(_START_BYTES))
         return path.read_bytes()
     except OSError as error:
         raise RefusedError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def _check_cells(path: Path, start: bytes, names: Mapping[str, str], required: Sequence[str]) -> None:
+    """Refuse a text table of too many cells before it is in memory. Its other faults are found later."""
+    if workbooks.is_workbook(start):
+        return
+    whole_lines = start[: start.rfind(b"\n") // 2 * 2] if b"\0" in start else start.rpartition(b"\n")[0]
+    encoding = delimited.encoding_of(whole_lines or start)
+    tops = delimited.first_rows(start.decode(encoding, "replace"), HEADER_WITHIN_ROWS)
+    try:
+        headers = _headers(path, tops, names, required)
+    except RefusedError:
+        return
+    delimiter, header = _widest(tops, headers)
+    with path.open(encoding=encoding, errors="replace") as file:
+        # The header's own cells do not count.
+        most = MAX_CELLS + (headers[delimiter] + 1) * len(header)
+        if delimited.count_cells(file, delimiter, sum(map(bool, header)), most) > most:
+            raise RefusedError(f"{path}: it is over the limit of {MAX_CELLS:,} cells; split it")
+
+
+def _widest(tops: Mapping[str, list[list[str]]], headers: Mapping[str, int]) -> tuple[str, list[str]]:
+    return max(
+        ((choice, tops[choice][index]) for choice, index in headers.items()), key=lambda pair: len(pair[1])
+    )
 
 
 def _text(path: Path, data: bytes) -> str:
@@ -321,7 +353,9 @@ def _fill(table: Table, sheet: Sheet, header_index: int, names: Mapping[str, str
         row = {name: cells[index] for name, index in columns.items()}
         # macOS spells an accent in two characters. That must not make a second patient, nor alter a path.
         row |= {
-            n: unicodedata.normalize("NFC", t) for n, t in row.items() if not (t.isascii() or n in _PATHS)
+            name: plain_id(text) if name in _IDS else unicodedata.normalize("NFC", text)
+            for name, text in row.items()
+            if not (text.isascii() or name in _PATHS)
         }
         table.rows.append(Row(number, row))
         for name in names.values() if _NO_VALUE.keys() & cells else ():

@@ -23,16 +23,10 @@ def write_seg(item: SegmentedSeries, *, names: Sequence[tuple[int, str]], model:
     from pathdist_storage.readers import dicom, scans, series
     from pathdist_storage.results.exports.dicom_seg import labels_seg
 
-    headers = [
-        (dicom.read_dataset(data, header_only=True), data)
-        for data in item.source.read_all()
-        if dicom.is_dicom(data)
-    ]
-    if not headers:
+    if not (files := list(filter(dicom.is_dicom, item.source.read_all()))):
         raise SkippedCase(NOT_DICOM)
-    with dicom.parsing():
-        chosen = set(map(id, series.chosen_slices((header for header, _ in headers), item.series)))
-    files = [data for header, data in headers if id(header) in chosen]
+    headers = [dicom.read_dataset(data, header_only=True) for data in files]
+    files = series.files_of_series(headers, files, item.series)
     segmented = item.segmented.load("mask", "warnings")
     mask = scans.read_scan([segmented.mask]).scan
     assert mask.affine is not None
