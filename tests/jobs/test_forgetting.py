@@ -8,14 +8,17 @@ import xarray as xr
 
 from pathdist.errors import RefusedError, RunFailedError
 from pathdist.simulate import simulate_biopsy
-from pathdist_jobs import biopsy
+from pathdist_jobs import biopsy, organs
 from pathdist_jobs.workflow.forgetting import forget, restore
 from pathdist_storage.readers.pictures import encode_png
 from pathdist_storage.store.shards import Shard
 from pathdist_storage.store.store import Store
-from tests.jobs.scripted import annotate, calls, write_notes
+from pathdist_storage.store.tombstones import Tombstones, patient_digest
+from tests.jobs.scripted import annotate, calls, check, write_notes
 from tests.release import fixture
+from tests.release.write_fixture import MODELS
 from tests.support import rows_of, wait_until
+from tests.volumes import dicom_series, saved
 
 
 def stored_texts(path):
@@ -223,8 +226,6 @@ def test_a_series_is_erased_from_the_night_when_its_header_gave_another_id(optio
     assert night("id-421,1.2.3") == 1
     assert mentions(out, "id-421", "z1") == []
     night("id-00421,")
-    with pytest.raises(RefusedError, match="is a folder"):
-        restore(tmp_path / "archive", "id-00421", store=options["store"])
     restore(manifest, "id-00421", store=options["store"])
     assert night("id-421,1.2.3") == 2
 
@@ -250,7 +251,7 @@ def test_others_who_passed_through_the_same_inbox_stay(options, tmp_path, shown)
     manifest.write_text("image,patient\narchive/z.note,id-z\n")
     erased = forget(manifest, "id-z", store=options["store"], out=[out] * shown)
     assert (erased["images"], erased["spared"]) == (1, 1)
-    assert stored_texts(options["store"]) == ["kept", "kept too"]
+    assert stored_texts(options["store"]) == ["kept", "kept too"][: 1 + shown]
     assert annotate(archive, out, **options)["image"].values.tolist() == ["a1.note", "b.note"]
 
 
@@ -325,3 +326,179 @@ def test_a_store_that_did_not_record_paths_gives_up_what_it_cannot_attribute(opt
     annotate(tmp_path / "archive", **options)
     forget(manifest, "id-z", store=options["store"])
     assert stored_texts(options["store"]) == ["kept"]
+
+
+def write_files(folder, **texts):
+    """Write ``a/b.note`` for ``a_b``."""
+    for name, text in texts.items():
+        (file := folder / f"{name.replace('_', '/')}.note").parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+
+
+def listing(folder, *rows):
+    (folder / "list.csv").write_text("\n".join(["image,patient,series", *rows]))
+    return folder / "list.csv"
+
+
+@pytest.mark.parametrize(
+    ("rows", "answered"),
+    [
+        (["archive/z,Z9"], False),
+        (["archive/z/1.note,z"], False),
+        (["archive/z/1.note,Z9", "archive/a/1.note,A1", "archive/a/2.note,A1"], False),
+        (["archive/z/1.note,Z9", "archive/a/1.note,A1", "archive/a/2.note,B2"], True),
+        (["archive/z/1.note,Z9"], True),
+    ],
+    ids=["listed", "named by the id", "a folder each", "folders are shared", "no sign"],
+)
+def test_a_new_image_with_no_id_in_their_own_folder_is_left_out(options, tmp_path, rows, answered):
+    archive, out, patient = tmp_path / "archive", tmp_path / "out", rows[0].partition(",")[2]
+    write_files(archive, a_1="kept", a_2="kept too", z_1="secret")
+    annotate(archive, out, **options)
+    forget(listing(tmp_path, *rows), patient, store=options["store"], out=[out])
+    write_files(archive, z_later_2="a new secret", z_1="scanned again", zebra_1="another's")
+    for command, folder in ((annotate, out), (check, None)):
+        results = command(archive, folder, **options)
+        assert results["image"].values.tolist() == [
+            "a/1.note",
+            "a/2.note",
+            *["z/later/2.note"] * answered,
+            "zebra/1.note",
+        ]
+        assert f"Left out {2 - answered} new images" in results.attrs["summary"]["notes"][0]
+    restore(listing(tmp_path, rows[0]), patient, store=options["store"])
+    assert annotate(archive, out, **options).sizes["image"] == 5
+
+
+def test_a_folder_that_bears_their_id_but_holds_others_is_not_theirs(options, tmp_path):
+    write_files(tmp_path / "archive", **{"2027_a": "kept", "2027_z": "secret"})
+    annotate(tmp_path / "archive", **options)
+    forget(listing(tmp_path, "archive/2027/z.note,2027"), "2027", store=options["store"])
+    assert annotate(tmp_path / "archive", **options)["image"].values.tolist() == ["2027/a.note"]
+
+
+@pytest.mark.parametrize("rows", [["moved/z,id-z"], ["moved/z/1.note,id-z", "moved/z/2.note,id-z"]])
+@pytest.mark.parametrize("deleted", ["1", "12"])
+def test_files_that_were_deleted_after_the_archive_moved_are_found(options, tmp_path, rows, deleted):
+    out, other = tmp_path / "out", tmp_path / "other-out"
+    write_files(tmp_path / "archive", a_1="kept", z_1="secret", z_2="secret too")
+    write_files(tmp_path / "other", a_1="one of another archive", z_1="under the same name")
+    annotate(tmp_path / "archive", out, **options)
+    annotate(tmp_path / "other", other, **options)
+    (tmp_path / "archive").rename(tmp_path / "moved")
+    for name in deleted:
+        (tmp_path / f"moved/z/{name}.note").unlink()
+    assert forget(listing(tmp_path, *rows), "id-z", store=options["store"], out=[out, other])["images"] == 2
+    assert mentions(out, "z/1", "z/2") == []
+    assert stored_texts(options["store"]) == ["kept", "one of another archive", "under the same name"]
+
+
+def test_forget_fails_if_one_of_their_rows_cannot_be_traced(options, tmp_path):
+    write_files(tmp_path / "archive", a="kept", z1="secret", z2="secret too")
+    annotate(tmp_path / "archive", **options)
+    (tmp_path / "archive").rename(tmp_path / "moved")
+    (tmp_path / "moved/z1.note").unlink()
+    for _ in range(2):
+        with pytest.raises(RunFailedError, match=r"nothing was erased for moved/z1\.note, which"):
+            forget(listing(tmp_path, "moved/z1.note,z", "moved/z2.note,z"), "z", store=options["store"])
+    assert stored_texts(options["store"]) == ["kept", "secret"]
+
+
+def test_an_old_version_seen_at_two_paths_goes_though_no_results_are_named(options, tmp_path):
+    archive, out = tmp_path / "archive", tmp_path / "out"
+    write_files(archive, a1="kept", a2="kept too", first="secret")
+    annotate(archive, out, **options)
+    (archive / "first.note").rename(archive / "second.note")
+    annotate(archive, out, **options)
+    write_files(archive, second="secret, again")
+    annotate(archive, out, **options)
+    (archive / "second.note").rename(archive / "third.note")
+    annotate(archive, out, **options)
+    forget(listing(tmp_path, "archive/third.note,id-z"), "id-z", store=options["store"])
+    assert stored_texts(options["store"]) == ["kept", "kept too"]
+    annotate(archive, out, **options)
+    assert mentions(out, "first.note", "second.note", "third.note") == []
+
+
+@pytest.mark.parametrize(("now", "listed"), [("secret", False), (None, False), ("another patient's", True)])
+def test_check_leaves_out_their_image_under_another_id(options, tmp_path, now, listed):
+    manifest = refile(tmp_path, options, "id-421")
+    (image := tmp_path / "archive/x1.note").write_text("secret")
+    forget(manifest, "id-421", store=options["store"])
+    image.write_text(now) if now else image.unlink()
+    manifest.write_text(manifest.read_text().replace("id-421", "id-00421"))
+    check(manifest, tmp_path / "checked", **options)
+    assert bool(mentions(tmp_path / "checked", "id-00421", "x1.note")) == listed
+
+
+def test_one_who_was_forgotten_under_an_id_with_a_non_breaking_space_stays_out(options, tmp_path):
+    write_files(tmp_path, a="kept", z="secret")
+    Tombstones().barring([patient_digest("AB\xa012")]).write(Store.open(options["store"]))
+    manifest = listing(tmp_path, "a.note,a", "z.note,AB\xa012")
+    assert annotate(manifest, **options).sizes["image"] == 1
+    restore(manifest, "AB\xa012", store=options["store"])
+    assert annotate(manifest, **options).sizes["image"] == 2
+
+
+def write_series(folder, number, patient):
+    folder.mkdir(parents=True, exist_ok=True)
+    values = np.random.default_rng(number).integers(-100, 100, (12, 12, 4))
+    for index, one in enumerate(dicom_series(values, np.diag([4, 4, 4, 1]), number=number, patient=patient)):
+        (folder / f"{number}-{index}").write_bytes(saved(one))
+
+
+@pytest.fixture
+def patients_answered(options, tmp_path):
+    """Annotate a folder of three series, which their headers give to the patients 1, 2 and 3."""
+    model = fixture.unpack(tmp_path / "released") / "organs/models" / next(iter(MODELS["organs"]))
+    for number in (1, 2, 3):
+        write_series(tmp_path / "archive/ct", number, patient=f"header-{number}")
+
+    def answered():
+        results = organs.annotate(tmp_path / "archive", model, tmp_path / "out", **options)
+        return sorted(patient[-1] for patient in results["patient"].values)
+
+    assert answered() == ["1", "2", "3"]
+    return answered
+
+
+def test_a_series_that_was_run_only_under_its_headers_id_is_erased(options, tmp_path, patients_answered):
+    manifest = listing(tmp_path, "archive/ct,00421,2")
+    forget(manifest, "00421", store=options["store"], out=[tmp_path / "out"])
+    assert patients_answered() == ["1", "3"]
+    assert mentions(tmp_path / "out", "header-2") == []
+    restore(manifest, "00421", store=options["store"])
+    assert patients_answered() == ["1", "2", "3"]
+
+
+def test_a_patient_of_a_dicom_folder_is_restored_from_it(options, tmp_path, patients_answered):
+    for patient in ("header-2", "header-3"):
+        forget(tmp_path / "archive", patient, store=options["store"], out=[tmp_path / "out"])
+    assert patients_answered() == ["1"]
+    restore(tmp_path / "archive", "header-2", store=options["store"])
+    assert patients_answered() == ["1", "2"]
+
+
+def test_forget_fails_if_their_deleted_series_was_run_only_under_its_headers_id(
+    options, tmp_path, patients_answered
+):
+    shutil.rmtree(tmp_path / "archive/ct")
+    for _ in range(2):
+        with pytest.raises(RunFailedError, match="forget that id"):
+            forget(
+                listing(tmp_path, "archive/ct,00421,2"),
+                "00421",
+                store=options["store"],
+                out=[tmp_path / "out"],
+            )
+
+
+def test_a_deleted_series_is_found_by_the_others_after_the_archive_moved(options, tmp_path):
+    model = fixture.unpack(tmp_path / "released") / "organs/models" / next(iter(MODELS["organs"]))
+    for number in (1, 2):
+        write_series(tmp_path / f"archive/{number}", number, patient="")
+    organs.annotate(tmp_path / "archive", model, tmp_path / "out", **options)
+    (tmp_path / "archive").rename(tmp_path / "moved")
+    shutil.rmtree(tmp_path / "moved/2")
+    forget(listing(tmp_path, "moved/2,id-z"), "id-z", store=options["store"], out=[tmp_path / "out"])
+    assert [row["image"] for row in rows_of(tmp_path / "out/cases.csv")] == ["1"]

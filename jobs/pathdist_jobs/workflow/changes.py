@@ -35,9 +35,10 @@ def every_series_of(digest: str) -> str:
 
 
 def is_barred(tombstones: Tombstones, key: str, patient: str, digest: str, path: str) -> bool:
-    """Content decides, as a path may be used again. A file with no content or id has only its path."""
+    """Content decides, as a path may be used again. Without content the path does, whatever the id,
+    unless the case is one patient's series among those there."""
     if digest in ("", NO_CONTENT):
-        return not patient and path in tombstones.digests
+        return not (patient and "\n" in key) and path in tombstones.digests
     return digest in tombstones.digests and not tombstones.digests.isdisjoint(
         (content_of(key, patient, digest), every_series_of(digest))
     )
@@ -138,9 +139,7 @@ class Decisions:
         return replace(self, cases=cases, owners=owners, left=left, written=written)
 
     def is_forgotten(self, key: str, case: Decided, tombstones: Tombstones) -> bool:
-        # A row with no content is known by its path, whatever its id, unless it names one series there.
-        named = case.patient if "\n" in key else ""
-        barred = is_barred(tombstones, key, named, case.digest, self.path_of(key, case))
+        barred = is_barred(tombstones, key, case.patient, case.digest, self.path_of(key, case))
         return barred or tombstones.has_patient(case.patient)
 
     def path_of(self, key: str, case: Decided) -> str:

@@ -8,20 +8,17 @@ from pathdist_jobs.runtime.executor import Executor
 from pathdist_jobs.runtime.hashing import hash_all
 from pathdist_jobs.runtime.options import StrPath
 from pathdist_jobs.workflow.answers import Answer
-from pathdist_jobs.workflow.changes import Decided, Decisions, gives_answers, is_barred, refuse_if_lost
-from pathdist_jobs.workflow.erasing import erase_from_results
+from pathdist_jobs.workflow.barring import agree_on_who_is_forgotten, in_barred_places, without_barred
+from pathdist_jobs.workflow.changes import Decided, Decisions, gives_answers, refuse_if_lost
 from pathdist_jobs.workflow.record import RunRecord
 from pathdist_storage.encoding.digests import digest_of
 from pathdist_storage.sources.large import over_limit
-from pathdist_storage.sources.source import Source
-from pathdist_storage.store.erasure import erase
+from pathdist_storage.sources.source import Source, hashed_source
 from pathdist_storage.store.handles import Result
 from pathdist_storage.store.identity import identify
 from pathdist_storage.store.sightings import NO_CONTENT, PathDigests, Sighting, record_sightings
-from pathdist_storage.store.tombstones import Tombstones
+from pathdist_storage.store.store import Store
 from pathdist_storage.tables.manifest import Case, Layout, Manifest, read_input
-
-MOST_ROWS_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -51,21 +48,28 @@ def resolve_inputs(
     """Refuse a faulty manifest, or return its cases with the digests of their ``images`` and ``masks``."""
     manifest.check()
     record.refuse_other_answers()
-    _agree_on_who_is_forgotten(executor, record, uses_store=images)
+    agree_on_who_is_forgotten(executor, record, uses_store=images)
     paths = PathDigests()
     cases = [
         replace(case, path=paths.of_path(manifest.location_of(case)))
         for case in manifest.cases
         if not executor.tombstones.has_patient(case.patient)
     ]
+    placed, barred = in_barred_places(executor.tombstones, manifest, cases), executor.tombstones.digests
     if images:
-        inputs = Inputs(manifest, _with_sources(executor, record, manifest, cases, masks))
+        cases = _with_sources(executor, manifest, cases, masks)
+    else:  # only an image that may be a withdrawn patient's is read
+        cases = [
+            replace(c, source=hashed_source(c.files)) if c.path in barred or c.key in placed else c
+            for c in cases
+        ]
+    inputs = Inputs(manifest, without_barred(executor, record, cases, placed))
+    if images:
+        _record_whose(executor.store, manifest, inputs.cases)
         # The most that the run can answer, so that it stops before any work if that is too little.
         hoped = [Answer(c, Result("", "failed" if c.source.problem else "ok")) for c in inputs.cases]
         decided = {answer.case.key: Decided.of(answer) for answer in hoped}
         guard_answers(executor, record, inputs, Decisions(record.command, inputs.digest, "", decided))
-    else:
-        inputs = Inputs(manifest, _without_barred(executor, cases))
     if not inputs.cases:
         kinds = " ".join(manifest.layout.suffixes)
         raise RunFailedError(f"{manifest.table.path}: there is no image to read here ({kinds})")
@@ -79,27 +83,7 @@ def guard_answers(executor: Executor, record: RunRecord, inputs: Inputs, after: 
         refuse_if_lost(before, after, listed=inputs.manifest.is_table)
 
 
-def _agree_on_who_is_forgotten(executor: Executor, record: RunRecord, *, uses_store: bool) -> None:
-    """Erase from the store and from the results folder whoever only the other has forgotten."""
-    in_store, in_results = executor.tombstones, record.out.tombstones() if record.out else Tombstones()
-    executor.tombstones = both = in_store | in_results
-    if both != in_store and (uses_store or executor.existing_store):
-        both.write(executor.store)
-        erase(executor.store)
-    if both != in_results and record.out and record.out.runs():
-        erase_from_results(record.out, both)
-        record.out.remember(both)
-
-
-def _without_barred(executor: Executor, cases: Sequence[Case]) -> list[Case]:
-    """No image is opened here, so a case with no id is known only by its path."""
-    return [case for case in cases if case.patient or case.path not in executor.tombstones.digests]
-
-
-def _with_sources(
-    executor: Executor, record: RunRecord, manifest: Manifest, cases: Sequence[Case], masks: bool
-) -> list[Case]:
-    """Identify each case's files, and record whose they are, so that the patient can be erased later."""
+def _with_sources(executor: Executor, manifest: Manifest, cases: Sequence[Case], masks: bool) -> list[Case]:
     masked = {case.key: manifest.mask_files(case) for case in cases if masks and case.row["mask"]}
     inputs = [*(() if case.unsupported else case.files for case in cases), *masked.values()]
 
@@ -117,31 +101,20 @@ def _with_sources(
         refusal=refusal,
     )
     mask_sources = dict(zip(masked, sources[len(cases) :], strict=True))
-    resolved, barred = [], []
+    resolved = []
     for case, source in zip(cases, sources, strict=False):
-        if is_barred(executor.tombstones, case.key, case.patient, source.digest, case.path):
-            barred.append(case)
-            continue
         if case.unsupported:
             source = Source("", case.files, problem=case.unsupported)
         mask = mask_sources.get(case.key)
         if mask and mask.problem:
             mask = replace(mask, problem=f"mask: {mask.problem}")
         resolved.append(replace(case, source=source, mask=mask))
-    seen = [
-        Sighting(manifest.location_of(c), c.path, c.patient, c.source.digest or NO_CONTENT) for c in resolved
-    ]
-    record_sightings(executor.store, seen)
-    _note_barred(record, [case for case in barred if case.patient])
     return resolved
 
 
-def _note_barred(record: RunRecord, cases: Sequence[Case]) -> None:
-    """Their other id may be a withdrawn patient's too, so they are named by row alone."""
-    if cases:
-        rows = sorted({case.row.number for case in cases} - {0})[:MOST_ROWS_NAMED]
-        where = f" (rows {', '.join(map(str, rows))})" if rows else ""
-        record.note(
-            f"Left out {len(cases):,} images that are a withdrawn patient's, under another id{where}. "
-            "If they are another patient's own, 'pathdist store restore' lets them back in."
-        )
+def _record_whose(store: Store, manifest: Manifest, cases: Sequence[Case]) -> None:
+    """So that a patient can be erased later."""
+    seen = [
+        Sighting(manifest.location_of(c), c.path, c.patient, c.source.digest or NO_CONTENT) for c in cases
+    ]
+    record_sightings(store, seen)

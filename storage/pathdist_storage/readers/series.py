@@ -83,11 +83,7 @@ def chosen_slices(datasets: Iterable[Dataset], wanted: str) -> list[Dataset]:
             by_uid[str(dataset.get("SeriesInstanceUID", ""))].append(dataset)
     if not by_uid:
         raise SkippedCase("not a scan: there are no DICOM slices here, other than localizers")
-    matching = [
-        slices
-        for uid, slices in by_uid.items()
-        if wanted in ("", uid, str(slices[0].get("SeriesNumber")), slices[0].get("SeriesDescription"))
-    ]
+    matching = [slices for slices in by_uid.values() if is_named(slices[0], wanted)]
     if len(matching) == 1:
         return _without_pictures(matching[0])
     listed = sorted(f"number {s[0].get('SeriesNumber')} with {len(s)} slices" for s in by_uid.values())
@@ -96,6 +92,12 @@ def chosen_slices(datasets: Iterable[Dataset], wanted: str) -> list[Dataset]:
         f"the folder holds {len(by_uid)} series ({'; '.join(listed)}); {problem} 'series', "
         "which takes a number, a description or a UID"
     )
+
+
+def is_named(image: Dataset, wanted: str) -> bool:
+    """Tell whether a manifest's ``series`` is empty, or the UID, number or description of this image's."""
+    uid, number = image.get("SeriesInstanceUID", ""), image.get("SeriesNumber")
+    return wanted in ("", str(uid), str(number), image.get("SeriesDescription"))
 
 
 def files_of_series(headers: Sequence[Dataset], files: Sequence[File], wanted: str) -> list[File]:

@@ -96,6 +96,12 @@ def hash_files(files: Sequence[str]) -> list[str | UnavailableError]:
     return [_hash_file(file) for file in files]
 
 
+def hashed_source(files: tuple[str, ...]) -> Source:
+    """Return a source that has only its digest, found without a store."""
+    digests = [digest for digest in hash_files(files) if isinstance(digest, str)]
+    return Source(joint_digest(digests) if files and len(digests) == len(files) else "", files)
+
+
 def _hash_file(location: str) -> str | UnavailableError:
     try:
         with _unavailable(), locations.open_file(location) as file:

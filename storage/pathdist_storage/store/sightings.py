@@ -16,11 +16,19 @@ NO_CONTENT = digest_of(b"")
 """Stands for a file that is empty or could not be read. It is nobody's."""
 
 
+def folders_above(location: str) -> Iterator[str]:
+    while (location := posixpath.dirname(location)).strip("/") not in ("", "s3:"):
+        yield location
+
+
 class PathDigests:
     """Names locations by digests that do not depend on how their folders are spelt."""
 
     def __init__(self) -> None:
         self._real = functools.cache(lambda folder: folder if is_remote(folder) else os.path.realpath(folder))
+        self._places_of_folder = functools.cache(
+            lambda folder: [self.of_place(each) for each in (folder, *folders_above(folder))]
+        )
 
     def of_path(self, location: str) -> str:
         folder, name = self._split(location)
@@ -31,10 +39,19 @@ class PathDigests:
 
     def holders(self, location: str) -> Iterator[index.Pair]:
         """Yield the path with the folder that holds it, then that folder with its own, and so on."""
-        held, folder = self.of_path(location), self._split(location)[0]
-        while folder not in ("", "/", "s3:"):
+        held = self.of_path(location)
+        for folder in folders_above("/".join(self._split(location))):
             yield self.of_folder(folder), held
-            held, folder = self.of_folder(folder), posixpath.dirname(folder)
+            held = self.of_folder(folder)
+
+    def of_place(self, location: str) -> str:
+        """Name a file or folder as one patient's own, with whatever comes there later."""
+        return digest_of(f"place {self._real(location)}")
+
+    def places(self, location: str) -> list[str]:
+        """Return the place of the location, and that of each folder above it."""
+        folder, name = self._split(location)
+        return [digest_of(f"place {folder}/{name}"), *self._places_of_folder(folder)]
 
     def _split(self, location: str) -> tuple[str, str]:
         folder, name = posixpath.split(location if is_remote(location) else os.path.normpath(location))
