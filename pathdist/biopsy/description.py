@@ -37,6 +37,8 @@ class Description:
         What was measured in each region.
     tissue : (regions,)
         The share of each region that is tissue.
+    share : (regions,)
+        The share of the image that each region is.
     quality : (4,)
         Its sharpness, the optical densities that betray ink and a fold, and its share of tissue.
 
@@ -54,6 +56,7 @@ class Description:
     label_map: NDArray[np.uint8]
     features: NDArray[np.float32]
     tissue: NDArray[np.float32]
+    share: NDArray[np.float32]
     quality: NDArray[np.float32]
 
 
@@ -110,12 +113,13 @@ def describe(rgb: Picture, regions: RegionSettings, features: FeatureSettings) -
         case "kmeans":
             blocks = block_map(rgb, features.wavelet)
             label_map = baselines.kmeans_regions(blocks, thumbnail.shape, regions.clusters)
-    tissue = np.bincount(label_map.ravel(), mask.ravel()) / np.bincount(label_map.ravel())
+    areas = np.bincount(label_map.ravel())
+    tissue = np.bincount(label_map.ravel(), mask.ravel()) / areas
     if not in_bag(tissue).any():
         raise SkippedCase(NO_TISSUE)
     measured = _measure(rgb, thumbnail, mask, label_map, features)
-    quality = measure_quality(rgb, thumbnail, mask)
-    return Description(small, thumbnail, label_map, measured, tissue.astype(np.float32), quality)
+    share, quality = (areas / mask.size).astype(np.float32), measure_quality(rgb, thumbnail, mask)
+    return Description(small, thumbnail, label_map, measured, tissue.astype(np.float32), share, quality)
 
 
 def describe_copy(

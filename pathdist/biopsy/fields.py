@@ -3,10 +3,18 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 MIN_TISSUE_SHARE = 0.02
 GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+def field_size(
+    size: ArrayLike, own_mpp: ArrayLike, shape: Sequence[int], mpp: float
+) -> tuple[list[int], list[int]]:
+    """Return a model's field, ``shape`` pixels of ``mpp``, in a slide's own pixels and as it is to be read."""
+    field = np.rint(np.multiply(shape, mpp) / own_mpp).astype(int).clip(1, size)
+    return field.tolist(), np.rint(field * own_mpp / mpp).astype(int).clip(1, shape).tolist()
 
 
 def tissue_fields(mask: NDArray[np.bool_], size: Sequence[int], field: Sequence[int]) -> NDArray[np.int64]:

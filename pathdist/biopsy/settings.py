@@ -115,6 +115,8 @@ class SlideSettings(Settings):
     """Microns per pixel of the fields in training, unless the training images state their own."""
     field_pixels: int = Field(default=1024, ge=64, le=8192)
     """Side of a field, unless there are ordinary training images to take the size from."""
+    tile_images: bool = True
+    """Where both scales are known, cut an image of over twice a field's area into fields, like a slide."""
 
 
 class EvaluationSettings(Settings):
@@ -196,6 +198,7 @@ PRESETS = {
         inherit_terms=True,
         copies=0,
         calibrate=False,
+        slides=SlideSettings(tile_images=False),
         features=FeatureSettings(kind="paper"),
         ensemble=EnsembleSettings(views=("local",), co_occurrence=False),
         evaluation=EvaluationSettings(protocol="holdout"),

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from pathdist.evaluation.intervals import Estimate, Floats, ratio, sum_by_patient
-from pathdist.evaluation.multilabel import weightings
+from pathdist.evaluation.intervals import Estimate, Floats, ratio, sum_by_patient, with_data_first
+from pathdist.evaluation.splits import bootstrap_weights
 
 CALL_METRICS = (
     "accuracy",
@@ -33,9 +33,9 @@ def estimate_calls(
     truth: Floats, called: Floats, patients: ArrayLike, replicates: int, *, rng: Generator
 ) -> Estimate:
     """Estimate `score_calls`. With the same generator, the patients are drawn as in `estimate_terms`."""
-    outcomes = _outcomes(truth, called)
-    counts = np.concatenate([np.tensordot(each, outcomes, 1) for each in weightings(patients, replicates, rng)])
-    return Estimate.of(_scores(counts), sum_by_patient(outcomes, patients) @ _AMONG)
+    outcomes = sum_by_patient(_outcomes(truth, called), patients)
+    weights = with_data_first(bootstrap_weights(np.arange(len(outcomes)), replicates, rng=rng))
+    return Estimate.of(_scores(np.tensordot(weights, outcomes, 1)), outcomes @ _AMONG)
 
 
 def _outcomes(truth: Floats, called: Floats) -> Floats:

@@ -7,21 +7,25 @@ from typing import Any
 
 import numpy as np
 
+from pathdist.biopsy.fields import field_size, tissue_fields
 from pathdist.biopsy.settings import FIELDS_PER_BATCH, BiopsySettings
 from pathdist.errors import RefusedError
 from pathdist_jobs.biopsy.cases import Described
 from pathdist_jobs.biopsy.inputs import may_be_slide
 from pathdist_jobs.biopsy.stages import features
-from pathdist_jobs.biopsy.stages.features import Features, Fields
-from pathdist_jobs.biopsy.stages.prediction import Piece
+from pathdist_jobs.biopsy.stages.features import Fields, Piece, Tiles
 from pathdist_jobs.biopsy.stages.slides import Survey, SurveyedSlide, choose_fields, survey_slide
 from pathdist_jobs.workflow import Executor
+from pathdist_storage.encoding.schema import Array
 from pathdist_storage.models.encoders import Encoder
+from pathdist_storage.sources.source import Source
 from pathdist_storage.store.handles import Result, load_any
 from pathdist_storage.tables.manifest import Case
 
 SAME_SCALE_WITHIN = 0.02
 MOST_ENLARGEMENT = 1.5
+TILED_ABOVE = 2  # fields' areas: beyond it, the thumbnail's features are more than half a scale out
+TILES_PER_BATCH = 64  # each batch decodes the whole picture
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ def describe_cases(
 ) -> tuple[list[Described], Scale]:
     """Cut and measure each case at a model's ``scale``. ``stated`` holds the manifest's microns per pixel.
 
-    Without a scale these are training cases: they set it, and of a slide only its sample is read.
+    Without a scale these are training cases, and they set it.
     """
     surveys, in_files = _surveys(executor, cases)
     stated, training = in_files | stated, scale is None
@@ -54,51 +58,84 @@ def describe_cases(
             f"the images have from {min(mpps):g} to {max(mpps):g} microns per pixel, and the model does not "
             "know those of its training images; give them with --model-mpp, or train with a column 'mpp'"
         )
-    rows = list(images)
     fields = [Fields(cases[row].source, _zoom(stated.get(cases[row].key), mpp)) for row in images]
     common: dict[str, Any] = {"regions": settings.regions, "features": settings.features}
     results = executor.map(features.describe_fields, fields, **common)
-    most_fields = settings.slides.bag_fields if training else None
-    scale = scale or Scale(mpp, _usual_shape(fields, results, settings))
+    sizes = [cut and cut.field_box[0, :1:-1] for cut in load_any(results, "field_box")]
+    scale = scale or Scale(mpp, _usual_shape(fields, sizes, settings))
     described = {
         row: Described(result, warning=_coarseness_warning(stated.get(cases[row].key), mpp))
         for row, result in zip(images, results, strict=True)
     }
 
+    cut_up = {}
+    for row, whole, result, size in zip(images, fields, results, sizes, strict=True):
+        own_mpp = stated.get(cases[row].key)
+        if settings.slides.tile_images and mpp and own_mpp and size is not None:
+            if size.prod() * whole.zoom**2 > TILED_ABOVE * np.prod(scale.shape):
+                described[row] = replace(described[row], whole=result, size=size.tolist(), pixel_area=own_mpp**2)
+                cut_up[row] = _tiles(whole.source, size, own_mpp, mpp, scale.shape)
+
     slide_mpp = mpp or (settings.slides.mpp if training else None)
     slides = [SurveyedSlide(survey, stated.get(cases[row].key)) for row, survey in surveys.items()]
     plans = executor.map(choose_fields, slides, mpp=slide_mpp, shape=scale.shape)
-    headers = load_any(list(surveys.values()), "mpp")
+    headers = load_any(list(surveys.values()), "mpp", "size")
     for row, plan, chosen, header in zip(surveys, plans, load_any(plans), headers, strict=True):
         own_mpp = stated.get(cases[row].key, float(header.mpp.max()) if header else None)
         described[row] = Described(plan, slide=surveys[row], warning=_coarseness_warning(own_mpp, slide_mpp))
-        if chosen:
-            boxes = tuple(map(tuple, chosen.field_box[:most_fields].tolist()))
+        if chosen and header:
+            pixel_area = stated[cases[row].key] ** 2 if cases[row].key in stated else float(header.mpp.prod())
+            described[row] = replace(described[row], size=header.size.tolist(), pixel_area=pixel_area)
             whole = Fields(cases[row].source, shape=tuple(chosen.shape.tolist()))
-            for first in range(0, len(boxes), FIELDS_PER_BATCH):
-                rows.append(row)
-                fields.append(replace(whole, boxes=boxes[first : first + FIELDS_PER_BATCH]))
-    results += executor.map(features.describe_slide_fields, fields[len(images) :], **common)
+            cut_up[row] = _batches(whole, chosen.field_box, FIELDS_PER_BATCH)
 
-    options = settings.encoders.model_dump(exclude={"names"})
+    uncut = [place for place, row in enumerate(images) if row not in cut_up]
+    batches = [batch for own in cut_up.values() for batch in own]
+    rows = [images[place] for place in uncut] + [row for row, own in cut_up.items() for _ in own]
+    fields = [fields[place] for place in uncut] + batches
+    results = [results[place] for place in uncut] + executor.map(features.describe_slide_fields, batches, **common)
+
+    options = encoder_options(settings)
     encoded = [
         executor.map(
             features.encode_fields, map(features.CutFields, fields, results), encoder=each, **options
         )
         for each in encoders
     ]
-    pieces: list[list[Piece]] = [[] for _ in cases]
-    for row, *piece in zip(rows, results, *encoded, strict=True):
-        pieces[row].append(Piece(piece))
+    pieces: list[list[tuple[Fields, Piece]]] = [[] for _ in cases]
+    for row, read, *piece in zip(rows, fields, results, *encoded, strict=True):
+        pieces[row].append((read, Piece(piece)))
     whole_cases = [_with_pieces(described[row], own) for row, own in enumerate(pieces)]
     has_slides = any(case.slide and case.result.ok for case in whole_cases)
     return whole_cases, replace(scale, mpp=slide_mpp) if has_slides else scale
 
 
-def _with_pieces(case: Described, pieces: list[Piece]) -> Described:
+def encoder_options(settings: BiopsySettings) -> dict[str, Any]:
+    """A field that is not cut has no use for feature maps: it takes the encoder's own summaries."""
+    depths = () if settings.regions.method == "none" else settings.encoders.depths
+    return {"depths": depths, "max_tiles": settings.encoders.max_tiles}
+
+
+def includes_slides(executor: Executor, cases: Sequence[Case]) -> bool:
+    return any(survey.ok for survey in _surveys(executor, cases)[0].values())
+
+
+def _tiles(source: Source, size: Array, own_mpp: float, mpp: float, shape: tuple[int, int]) -> list[Fields]:
+    field, (height, width) = field_size(size, own_mpp, shape, mpp)
+    boxes = tissue_fields(np.ones((1, 1), bool), size.tolist(), field)
+    return _batches(Tiles(source, shape=(height, width)), boxes, TILES_PER_BATCH)
+
+
+def _batches(whole: Fields, field_box: Array, size: int) -> list[Fields]:
+    boxes = tuple(map(tuple, field_box.tolist()))
+    return [replace(whole, boxes=boxes[first : first + size]) for first in range(0, len(boxes), size)]
+
+
+def _with_pieces(case: Described, pairs: list[tuple[Fields, Piece]]) -> Described:
     """Batches of glass are passed over, but one that failed fails its slide: the lesion may lie there."""
-    pieces = [piece for piece in pieces if piece.features.status != "skipped"] or pieces
-    return replace(case, pieces=pieces).after(result for piece in pieces for result in piece)
+    pairs = [pair for pair in pairs if pair[1].features.status != "skipped"] or pairs
+    reads, pieces = [read for read, _ in pairs], [piece for _, piece in pairs]
+    return replace(case, reads=reads, pieces=pieces).after(result for piece in pieces for result in piece)
 
 
 def _surveys(executor: Executor, cases: Sequence[Case]) -> tuple[dict[int, Result[Survey]], dict[str, float]]:
@@ -133,10 +170,10 @@ def _coarseness_warning(mpp: float | None, model_mpp: float | None) -> str:
 
 
 def _usual_shape(
-    fields: Sequence[Fields], results: Sequence[Result[Features]], settings: BiopsySettings
+    fields: Sequence[Fields], own_sizes: Sequence[Array | None], settings: BiopsySettings
 ) -> tuple[int, int]:
-    pairs = zip(fields, load_any(results, "field_box"), strict=True)
-    sizes = [tuple(np.ceil(cut.field_box[0, 2:] * each.zoom).tolist()) for each, cut in pairs if cut]
+    pairs = zip(fields, own_sizes, strict=True)
+    sizes = [tuple(np.ceil(size[::-1] * each.zoom).tolist()) for each, size in pairs if size is not None]
     side = settings.slides.field_pixels
     width, height = statistics.median_low(sizes or [(side, side)])
     return int(height), int(width)

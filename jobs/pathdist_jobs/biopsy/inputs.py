@@ -4,9 +4,10 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pathdist.biopsy.settings import PRESETS, BiopsySettings
+from pathdist.biopsy.settings import PRESETS, BiopsySettings, SlideSettings
 from pathdist.errors import RefusedError
 from pathdist_jobs.workflow import StrPath, choose_settings, several
+from pathdist_storage.models.model import Model
 from pathdist_storage.readers import dicom_slides, pictures, slide_files, slides
 from pathdist_storage.store.headers import read_headers
 from pathdist_storage.store.store import Store
@@ -61,6 +62,7 @@ REGION_MAKERS: dict[str, dict[str, str]] = {
     "grid": {"regions.method": "grid"},
     "grid-sift": {"regions.method": "grid", "features.kind": "sift"},
     "kmeans": {"regions.method": "kmeans"},
+    "none": {"regions.method": "none"},
 }
 
 
@@ -81,6 +83,12 @@ def biopsy_settings(
         return settings.changed({"features.kind": "patches", "encoders.names": ()})
     names = several([*settings.encoders.names, *map(str, several(encoder))])
     return settings.changed({"encoders.names": names})
+
+
+def settings_of(model: Model) -> BiopsySettings:
+    """A model of format 1 had two settings for averaging over a slide, and took every image whole."""
+    slides = {name: value for name, value in model.settings["slides"].items() if name in SlideSettings.model_fields}
+    return BiopsySettings.checked(model.settings | {"slides": {"tile_images": False} | slides})
 
 
 def read_scales(manifest: Manifest) -> dict[str, float]:

@@ -20,7 +20,7 @@ from pathdist_storage.sources.locations import StrPath
 from pathdist_storage.sources.writing import write_durably
 
 FORMAT = "pathdist-model"
-VERSION = 1
+VERSION = 2
 CHECKSUMS = "checksums.json"
 MAX_BYTES = 8 * 2**30
 

@@ -44,7 +44,7 @@ class Network:
 
 
 def build_network(folder: Path, depths: Sequence[float]) -> Network:
-    """Load a folder's model, and try it on a tile."""
+    """Load a folder's model, and try it on a tile. With no ``depths``, it gives each tile's summaries."""
     import torch
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -85,6 +85,10 @@ def _from_timm(folder: Path, config: dict[str, Any], depths: Sequence[float], de
     taps = _taps(len(model.feature_info), depths)
 
     def layers(pixels: Any) -> Sequence[Any]:
+        if not depths:
+            last = model.forward_features(pixels)
+            channels_last = getattr(model, "output_fmt", "") == "NHWC"
+            return _summaries(last.permute(0, 3, 1, 2) if channels_last else last)
         return model.forward_intermediates(pixels, indices=taps, stop_early=True, intermediates_only=True)
 
     return Network(layers, settings["input_size"][-1], settings["mean"], settings["std"], device)
@@ -120,6 +124,8 @@ def _from_transformers(folder: Path, depths: Sequence[float], device: str) -> Ne
         if is_masked:
             in_order = torch.arange(model.embeddings.patch_embeddings.num_patches, device=device)
             inputs["noise"] = in_order.float().expand(len(pixels), -1)
+        if not depths:
+            return _summaries(model(**inputs).last_hidden_state)
         states = model(**inputs, output_hidden_states=True).hidden_states
         return [states[index] for index in _taps(len(states), depths)]
 
@@ -160,6 +166,12 @@ def _check_weights(
 
 def _taps(layers: int, depths: Sequence[float]) -> list[int]:
     return sorted({round(depth * (layers - 1)) for depth in depths})
+
+
+def _summaries(last: Any) -> list[Any]:
+    """Return the last layer's class token, if it has one, and its mean over the tile: maps of one cell."""
+    has_class_token = last.ndim == 3 and math.isqrt(last.shape[1]) ** 2 < last.shape[1]
+    return [last[:, :1]] * has_class_token + [_as_grid(last).mean(dim=(1, 2))[:, None]]
 
 
 def _as_grid(layer: Any) -> Any:

@@ -27,7 +27,8 @@ NAMES = (
     *("changes.csv", "metrics.csv", "masks", "exports", "report.html", "run.json"),
 )
 OWN_NAMES = {
-    "biopsy evaluate": ("times.csv",),
+    "biopsy annotate": ("accessions.csv", "lesions.csv", "heatmaps"),
+    "biopsy evaluate": ("times.csv", "predictions.csv", "curve.csv", "groups.csv", "accessions.csv"),
     "mammo annotate": ("marks.csv",),
     "mammo evaluate": ("marks.csv", "froc.csv"),
     "organs evaluate": ("scores.csv",),

@@ -1,40 +1,56 @@
-"""`--export geojson`."""
+"""Files about one case: `--export geojson`, and a slide's heat maps."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from pathdist import biopsy
 from pathdist_jobs.biopsy.stages.features import Features
-from pathdist_jobs.biopsy.stages.prediction import shown_regions
 from pathdist_jobs.biopsy.stages.slides import Survey
 from pathdist_jobs.runtime.stage import Exported, stage
 from pathdist_storage.encoding.schema import Array
-from pathdist_storage.results.exports.geojson import Regions, regions_geojson
+from pathdist_storage.readers import pictures
+from pathdist_storage.results.exports.geojson import Finding, Frame, Regions, regions_geojson
 from pathdist_storage.store.handles import Result
 
 
 class ScoredRegions(NamedTuple):
     features: list[Result[Features]]
-    probability: Array
     region_probability: Array
+    findings: list[Finding]
     slide: Result[Survey] | None
+    size: Sequence[int]
     status: str
     reason: str
 
 
-@stage("biopsy-geojson", 3, batch=128)
+@stage("biopsy-geojson", 4, batch=128)
 def write_geojson(case: ScoredRegions, *, terms: Sequence[str]) -> Exported:
-    shown = shown_regions(case.probability, case.region_probability)
-
     def fields() -> Iterator[Regions]:
-        own = slice(0, 0)
         for cut in (result.load("label_map", "field_box") for result in case.features):
-            for label_map, box in zip(cut.label_map, cut.field_box.tolist(), strict=True):
-                own = slice(own.stop, own.stop + int(label_map.max()) + 1)
-                yield Regions(label_map, box, case.region_probability[own], shown[own])
+            yield from map(Regions, cut.label_map, cut.field_box.tolist())
 
-    orientation = case.features[0].load("orientation").orientation
+    first = case.features[0].load("orientation", "field_box")
     offset = case.slide.load("origin").origin[::-1].tolist() if case.slide else [0, 0]
-    file = regions_geojson(
-        fields(), terms, orientation=orientation, offset=offset, status=case.status, reason=case.reason
+    frame = Frame(case.size or first.field_box[0, :1:-1].tolist(), first.orientation, offset)
+    return Exported(
+        file=regions_geojson(
+            fields(), case.region_probability, case.findings, terms, frame, status=case.status, reason=case.reason
+        )
     )
-    return Exported(file=file)
+
+
+class ScoredFields(NamedTuple):
+    overview: Result[Survey] | Result[Features]
+    size: Sequence[int]
+    field_box: Array
+    probability: Array
+
+
+@stage("biopsy-heat-maps", 1, batch=256)
+def draw_heat_map(case: ScoredFields) -> Exported:
+    overview = pictures.decode_rgb(case.overview.load("thumbnail").thumbnail)
+    scale = np.divide(overview.shape[1::-1], case.size[::-1])
+    heat = biopsy.lesions.heat_map(overview, case.field_box * np.tile(scale, 2), case.probability)
+    return Exported(file=pictures.encode_png(heat))

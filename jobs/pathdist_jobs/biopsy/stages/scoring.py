@@ -1,40 +1,22 @@
-"""Predicting for held-out images, reading masks, and scoring under the bootstrap."""
+"""Reading masks, and scoring under the bootstrap."""
 
-import time
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 
 from pathdist import evaluation
 from pathdist.biopsy.pixels import resample_labels
-from pathdist.biopsy.settings import PREDICTION_VERSION
 from pathdist.errors import CaseError
+from pathdist.evaluation.calls import CALL_METRICS, estimate_calls
+from pathdist.evaluation.multilabel import TERM_METRICS
 from pathdist_jobs.biopsy.stages.features import Features
-from pathdist_jobs.biopsy.stages.training import FittedEstimator, SharedBags, Timed
 from pathdist_jobs.runtime.stage import stage
 from pathdist_storage.encoding.schema import Array, Record, stored
 from pathdist_storage.readers import pictures
 from pathdist_storage.sources.source import Source
 from pathdist_storage.store.handles import Result, Shared
 
-
-class Split(NamedTuple):
-    estimator: Result[FittedEstimator]
-    test_rows: Array
-
-
-class SplitPredictions(Timed):
-    probability: Array = stored("image term", "float32", "probabilities for a split's test images")
-    region_probability: Array = stored("region term", "float32", "for their regions, if there are masks")
-
-
-@stage("biopsy-held-out", PREDICTION_VERSION)
-def predict_held_out(split: Split, *, cohort: SharedBags, locate: bool) -> SplitPredictions:
-    predictor, tested = split.estimator.load("predictor").predictor, cohort.load().bags.take(split.test_rows)
-    bags, started = tested.split(tested.instances), time.thread_time()
-    probability, located = predictor.located(bags) if locate else (predictor.probabilities(bags), [])
-    regions, seconds = np.concatenate([probability[:0], *located]), time.thread_time() - started
-    return SplitPredictions(probability=probability, region_probability=regions, seconds=seconds)
+METRICS = tuple(dict.fromkeys(TERM_METRICS + CALL_METRICS))
 
 
 class MaskedImage(NamedTuple):
@@ -66,10 +48,11 @@ def count_mask(image: MaskedImage, *, values: tuple[int, ...]) -> MaskCounts:
 
 
 class Scored(TypedDict):
-    """(..., rounds, rows, terms) probabilities, their (rows, terms) truth, each row's patient, and the
+    """(..., rounds, rows, terms) probabilities and the thresholds that call them, their (rows, terms) truth, each row's patient, and the
     (rounds, rows) fold that it was held out in."""
 
     probability: Array
+    thresholds: Array
     truth: Array
     groups: Array
     folds: Array
@@ -82,7 +65,7 @@ class Replicates(Record):
     shares: Array = stored("group term metric", "float32", "each patient's share of the score")
 
 
-@stage("biopsy-scores", 2, batch=4)
+@stage("biopsy-scores", 4, batch=4)
 def score_round(index: tuple[int, ...], *, scored: Shared[Scored], replicates: int, seed: int) -> Replicates:
     """Score one round of one method. Every round weights the patients alike, so differences are paired."""
     data, rng = scored.load(), np.random.default_rng(seed)
@@ -90,4 +73,15 @@ def score_round(index: tuple[int, ...], *, scored: Shared[Scored], replicates: i
     found = evaluation.multilabel.estimate_terms(
         truth, probability, data["groups"], replicates, rng=rng, folds=folds
     )
-    return Replicates(value=found.value[0], low=found.low, high=found.high, shares=found.shares)
+    called = np.where(np.isnan(probability), np.nan, probability > data["thresholds"][index])
+    calls = estimate_calls(truth, called, data["groups"], replicates, rng=np.random.default_rng(seed))
+    # Those of the first that call a term above a half give way to those at its threshold.
+    columns = [
+        len(TERM_METRICS) + CALL_METRICS.index(name) if name in CALL_METRICS else TERM_METRICS.index(name)
+        for name in METRICS
+    ]
+    value, low, high, shares = (
+        np.concatenate([getattr(found, name), getattr(calls, name)], axis=-1)[..., columns]
+        for name in Replicates.fields
+    )
+    return Replicates(value=value[0], low=low, high=high, shares=shares)

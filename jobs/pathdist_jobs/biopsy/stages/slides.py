@@ -61,8 +61,8 @@ def choose_fields(slide: SurveyedSlide, *, mpp: float | None, shape: tuple[int, 
         raise CaseError(NO_MPP)
     if mpp is None:
         raise CaseError(NO_MODEL_MPP)
-    field = np.rint(np.multiply(shape, mpp) / own).astype(int).clip(1, survey.size)
-    boxes = biopsy.fields.tissue_fields(survey.tissue, survey.size.tolist(), field.tolist())
+    field, read_at = biopsy.fields.field_size(survey.size, own, shape, mpp)
+    boxes = biopsy.fields.tissue_fields(survey.tissue, survey.size.tolist(), field)
     if not len(boxes):
         raise SkippedCase(NO_TISSUE)
-    return ChosenFields(field_box=boxes, shape=np.rint(field * own / mpp).clip(1, shape))
+    return ChosenFields(field_box=boxes, shape=np.array(read_at))
