@@ -21,6 +21,7 @@ TABLES = {
         "5 patients": {"patients": 5},
         "40": {"patients": 40},
         "15, none missed": {"patients": 15, "missed": 0},
+        "25, whole scans missed": {"patients": 25, "missed": 0.1, "together": True},
     },
 }
 

@@ -12,7 +12,7 @@ from scipy.special import expit, ndtr, ndtri
 
 from pathdist.evaluation import MASK_METRICS, TERM_METRICS, bootstrap_weights, patient_folds, score_terms
 from pathdist.evaluation.intervals import CROSS_VALIDATION_SPREAD, Estimate, ratio, with_data_first
-from pathdist.evaluation.multilabel import calibration_sums, estimate_bins, estimate_terms
+from pathdist.evaluation.multilabel import calibration_sums, estimate_bins, estimate_terms, term_differences
 from pathdist.evaluation.segmentation import estimate_masks
 from pathdist.mammo.froc import Sweep, estimate_curve, estimate_outcome, sensitivity_at
 
@@ -55,9 +55,13 @@ def _true_term_scores(signal, overconfidence):
     return scores, ratio(present, count)
 
 
+def _mean_where_defined(truth, estimate):
+    return np.ma.masked_where(np.isnan(estimate.value[0]), truth).mean(axis=0).filled(np.nan)
+
+
 def _by_metric(estimate, truth, metrics, each):
     """Name the figures of a (findings, metrics) estimate, and those of its mean over the findings."""
-    mean_truth = np.ma.masked_where(np.isnan(estimate.value[0]), truth).mean(axis=0).filled(np.nan)
+    mean_truth = _mean_where_defined(truth, estimate)
     single, mean = estimate.bounds(), estimate.macro().bounds()
     return {
         name: figure
@@ -77,11 +81,12 @@ def terms(rng, patients, images=2, signal=2.0, overconfidence=1.0):
     first, second = (
         estimate_terms(truth, each, groups, REPLICATES, rng=np.random.default_rng(seed)) for each in learners
     )
-    auc = TERM_METRICS.index("auc")
-    true_difference = (true_scores[1] - true_scores[0])[~np.isnan(first.value[0, :, auc]), auc].mean()
+    differences = term_differences(second.macro(), first.macro()).bounds()
+    true_differences = _mean_where_defined(true_scores[1] - true_scores[0], first)
     bins = estimate_bins(calibration_sums(truth, learners[0]), groups, REPLICATES, rng=rng)
+    paired = zip(TERM_METRICS, differences, true_differences, strict=True)
     return _by_metric(first, true_scores[0], TERM_METRICS, "a term") | {
-        "auc, paired difference": (second.macro().less(first.macro()).bounds()[auc], true_difference),
+        **{f"{metric}, paired difference": (bounds, truth) for metric, bounds, truth in paired},
         "calibration bin": (bins.bounds(), true_bins),
     }
 
@@ -101,11 +106,12 @@ def random_labels(rng, patients):
     return _by_metric(ranking, chance, TERM_METRICS[1:3], "a term")
 
 
-def masks(rng, patients, missed=0.05):
+def masks(rng, patients, missed=0.05, together=False):
     """Four organs, of which the last is contoured in a fifth of the scans. Distances are log-normal."""
     shape, typical = (patients, 4), np.array([0.93, 0.88, 0.8, 0.6])
     difficulty = 0.6 * rng.normal(size=(patients, 1)) + 0.8 * rng.normal(size=shape)
     dice, found = rng.beta(30 * typical, 30 * (1 - typical), shape), rng.random(shape) >= missed
+    found = found[:, :1].repeat(4, axis=1) if together else found
     scores = np.stack([dice, 5 * np.exp(0.8 * difficulty), dice, 0.1 * np.abs(difficulty)], axis=-1)
     scores[~found] = 0, np.nan, 0, 1
     scores[rng.random(patients) > 0.2, -1] = np.nan

@@ -16,6 +16,8 @@ from pathdist.evaluation.splits import percentile_interval
 Floats = NDArray[np.float64]
 FEWEST_PATIENTS = 3
 UNSEEN_PATIENTS = 0.5
+UNSEEN_DEVIATIONS = 3
+_ROUNDING = 1e-9
 # Where each of two patients helps to predict the other, their chance likeness counts twice, and reweighting
 # the held-out predictions sees it once. On random labels, that doubles the variance.
 CROSS_VALIDATION_SPREAD = np.sqrt(2)
@@ -71,10 +73,17 @@ class Estimate:
         return widened._with_unseen(weight).mean(axis)
 
     def less(self, other: "Estimate") -> "Estimate":
-        """Return the paired difference."""
-        ends = self.low - other.high, self.high - other.low
-        shares = (self.shares + other.shares) / 2
-        return Estimate(self.value - other.value, *ends, shares, self.limits - other.limits[::-1])
+        """Return the paired difference.
+
+        Methods err on the same patients, so the unseen one differs as much as those seen suggest: by anything
+        only if none of them does.
+        """
+        value, shares = self.value - other.value, (self.shares + other.shares) / 2
+        low, high = self.low - other.high, self.high - other.low
+        deviation = np.std(self.high - other.high, axis=0) * np.sqrt(effective_patients(shares))
+        reach = np.where(deviation > _ROUNDING, UNSEEN_DEVIATIONS * deviation, np.inf)
+        reached = np.fmin(value[0] - reach, low.min(axis=0)), np.fmax(value[0] + reach, high.max(axis=0))
+        return Estimate(value, low, high, shares, np.clip(reached, *self.limits - other.limits[::-1]))
 
     def widened(self, factor: float | Floats) -> "Estimate":
         low, high = (self.value + factor * (end - self.value) for end in (self.low, self.high))

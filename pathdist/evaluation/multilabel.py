@@ -35,6 +35,7 @@ REPLICATES_AT_ONCE = 128
 _SPARSE_BIN_NOISE = np.e / 2
 # Replicates show only part of average precision's bias. This many times that part covers it in simulation.
 _PRECISION_BIASES = 4
+_BISECTIONS = 12
 THRESHOLD = 0.5
 ByTerm = Annotated[ArrayLike, Array("rows, terms", low=0, high=1, nan=True)]
 Weights = Annotated[ArrayLike | None, Array("weightings, rows", low=0)]
@@ -89,26 +90,41 @@ def estimate_terms(
     """Estimate (terms, `TERM_METRICS`). ``folds`` says which model predicted each row, if several did."""
     folds = np.zeros(len(truth)) if folds is None else np.asarray(folds)
     truth = np.where(np.isnan(probability), np.nan, truth)
-    scores, noise = [], []
+    scores, errors = [], []
     observed = _calibration_gaps(truth, probability, np.ones((1, len(truth))))
     for weights in _weightings(patients, replicates, rng):
         scores.append(score_terms(truth, probability, weights))
         if (folds != folds[0]).any():
             scores[-1][..., _AUC] = _auc_within_folds(truth, probability, weights, folds)
-        noise.append(np.abs(_calibration_gaps(truth, probability, weights) - observed).sum(axis=-1))
+        noise = _calibration_gaps(truth, probability, weights) - observed
+        errors.append([_error_before_noise(observed[0], each) for each in (_SPARSE_BIN_NOISE * noise, noise)])
     drawn = np.concatenate(scores)
     # With nothing to rank against, any order has a precision of 1.
     drawn[:, ~(truth == 0).any(axis=0), _PRECISION] = np.nan
     estimate = Estimate.of(drawn, _rows_behind(truth, patients, folds))
 
-    # Two scores are too high on average, and their replicates more so. Their lower ends allow for it.
-    value, low = estimate.value[0], estimate.low.copy()
-    # Noise adds to every bin's absolute gap, but by no more than its own size (the triangle inequality).
-    low[..., _CALIBRATION] = value[:, _CALIBRATION] - _SPARSE_BIN_NOISE * np.concatenate(noise)[1:]
+    # Two scores are too high on average, and their replicates more so. Their intervals allow for it.
+    value, low, high = estimate.value[0], estimate.low.copy(), estimate.high.copy()
+    low[..., _CALIBRATION], high[..., _CALIBRATION] = np.concatenate(errors, axis=1)[:, 1:]
     # Each positive counts towards the precision at its own rank.
     bias = low[..., _PRECISION].mean(axis=0) - value[:, _PRECISION]
     low[..., _PRECISION] -= _PRECISION_BIASES * np.maximum(bias, 0)
-    return replace(estimate, low=low)
+    return replace(estimate, low=low, high=high)
+
+
+def term_differences(first: Estimate, second: Estimate) -> Estimate:
+    """Return the paired differences of (..., `TERM_METRICS`) scores, or of their means over terms.
+
+    What a lower end allows for is the same in both, and cancels. Noise in a calibration error does not: it
+    adds most where the error is least, so each method's may be all that was taken off, or none.
+    """
+
+    def paired(each: Estimate) -> Estimate:
+        apart = np.arange(len(TERM_METRICS)) == _CALIBRATION
+        taken_off = apart * (each.value - each.high.mean(axis=0))
+        return replace(each, low=np.where(apart, each.low, each.high), high=each.high + taken_off)
+
+    return paired(first).less(paired(second))
 
 
 def calibration_sums(truth: ArrayLike, probability: ArrayLike) -> Floats:
@@ -165,6 +181,20 @@ def _calibration_gaps(truth: Floats, probability: Floats, weights: Floats) -> Fl
         count, predicted, present = calibration_sums(y[:, None], p[:, None]).transpose(2, 0, 1)
         gaps.append(ratio(weights @ (predicted - present), weights @ count.sum(axis=1, keepdims=True)))
     return np.stack(gaps, axis=1)
+
+
+def _error_before_noise(gaps: Floats, noise: Floats) -> Floats:
+    """Return (replicates, terms): the calibration error that each draw of noise would raise to the one seen.
+
+    That is t sum|gaps|, where sum|t gaps + noise| = sum|gaps|. Noise that is more by itself gives its excess,
+    as a negative error, so that a mean over terms is not too high.
+    """
+    seen, alone = np.abs(gaps).sum(axis=-1), np.abs(noise).sum(axis=-1)
+    t, step = np.zeros_like(alone), 2.0
+    for _ in range(_BISECTIONS):
+        step /= 2
+        t += step * (np.abs((t + step)[..., None] * gaps + noise).sum(axis=-1) <= seen)
+    return np.where(alone > seen, seen - alone, t * seen)
 
 
 def _rows_behind(truth: Floats, patients: ArrayLike, folds: NDArray) -> Floats:

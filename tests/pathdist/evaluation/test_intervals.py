@@ -76,7 +76,7 @@ def test_calibration_error_tells_calibrated_predictions_from_overconfident_ones(
     probability = rng.random((1000, 10))
     truth = rng.random(probability.shape) < probability
     value, low, high = terms(truth, probability).macro().bounds()[CALIBRATION]
-    assert low == 0 < value < high
+    assert low == 0 < value <= high < 0.05
     assert 0.1 < terms(truth, probability.round()).macro().bounds()[CALIBRATION, 1] < 0.25
 
 
@@ -114,3 +114,19 @@ def test_every_interval_covers(trial, cohort):
     found = coverage(getattr(simulated_scores, trial), 100, **cohort)
     # Three standard errors under 95%, in 100 trials.
     assert found and not {figure: each for figure, each in found.items() if each[0] < 0.885}
+
+
+def test_a_paired_difference_in_auc_is_as_wide_as_its_estimates_are_spread():
+    rng = np.random.default_rng(0)
+    trials = [simulated_scores.terms(rng, patients=100)["auc, paired difference"][0] for _ in range(40)]
+    value, low, high = np.transpose(trials)
+    assert 0.7 < (high - low).mean() / (2 * 1.96 * value.std()) < 1.4
+
+
+def test_a_clear_calibration_error_is_not_put_down_to_noise():
+    rng = np.random.default_rng(0)
+    probability = rng.uniform(0.2, 1, (1000, 10))
+    _, low, high = (
+        terms(rng.random(probability.shape) < probability - 0.1, probability).macro().bounds()[CALIBRATION]
+    )
+    assert 0.08 < low < 0.1 < high < 0.12
