@@ -15,7 +15,7 @@ import numpy as np
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
 _DELIMITERS = ",;\t|，；"
 _FIELD_LIMIT = threading.Lock()
-_BLOCK_CHARACTERS = 2**20
+_BLOCK_CHARACTERS = 2**16
 _MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
 _BETWEEN_LETTERS = re.compile(rb"[A-Za-z]?[\x80-\xff]+[A-Za-z]?")
 # As UTF-8, some characters are letters that never stand alone: 女 is Ů, and 皮 is Ƥ.
@@ -64,10 +64,9 @@ def count_cells(file: TextIO, delimiter: str, columns: int, most: int) -> int:
     while max(rows * columns, delimiters) <= most and (text := file.read(_BLOCK_CHARACTERS)):
         codes = np.frombuffer(text.encode("utf-16-le"), "<u2")
         inside = np.logical_xor.accumulate(codes == ord('"')) ^ quoted
-        quoted, outside = inside[-1], codes[~inside]
-        ends = outside[outside != ord(delimiter)] == ord("\n")
+        quoted, ends = inside[-1], (codes == ord("\n")) & ~inside
         rows += int(np.count_nonzero(ends[1:] & ~ends[:-1]))
-        delimiters += len(outside) - len(ends)
+        delimiters += int(np.count_nonzero((codes == ord(delimiter)) & ~inside))
     return max(rows * columns, delimiters)
 
 
