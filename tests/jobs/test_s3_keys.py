@@ -5,10 +5,12 @@ import os
 import threading
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
+import nibabel
 import numpy as np
 import pytest
 
 from pathdist_storage.sources import s3
+from tests.jobs.test_large_images import resolve
 from tests.support import rows_of
 from tests.volumes import dicom_series, saved
 
@@ -105,3 +107,12 @@ def test_an_odd_key_fails_its_own_case_alone(shell, tmp_path, given, failed):
     cases = rows_of(tmp_path / "out/cases.csv")
     assert {case["image"]: case["status"] == "failed" for case in cases} == failed
     assert all("rename it" in case["reason"] for case in cases if case["status"] == "failed")
+
+
+def test_an_object_past_a_limit_is_refused_by_its_header_and_not_fetched(options, monkeypatch):
+    header = nibabel.Nifti1Image(np.broadcast_to(np.uint8(0), (1000,) * 3), np.eye(4)).header
+    monkeypatch.setitem(OBJECTS, "huge.nii", header.binaryblock + bytes(2**20))
+    monkeypatch.setattr("pathdist_storage.sources.large.LARGE_BYTES", 2**20)
+    monkeypatch.setattr("pathdist_jobs.runtime.hashing.hash_files", lambda _: pytest.fail("it was hashed"))
+    (case,) = resolve("s3://b/huge.nii", "organs", **options)
+    assert "voxels is over the limit" in case.source.problem
