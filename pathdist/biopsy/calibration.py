@@ -49,7 +49,7 @@ def fit_rule(held_out: HeldOutFields, inherited: NDArray[np.bool_], prevalence: 
     ``prevalence`` is each term's share of the fields that the learner was fitted to.
     """
     rule, fields = Rule.fixed(len(inherited)), held_out.probability
-    logits, positives = logit(fields.instances), []
+    logits, positives = logit(fields.instances), list[Floats]()
     for term, targets in enumerate(held_out.targets.T):
         known = np.flatnonzero(~np.isnan(targets))
         _, statement = np.unique(known if inherited[term] else held_out.specimens[known], return_inverse=True)
@@ -58,11 +58,15 @@ def fit_rule(held_out: HeldOutFields, inherited: NDArray[np.bool_], prevalence: 
             positives.append(np.empty(0))
             continue
         cases = Bags(logits[:, term], fields.starts)
-        statements = _Statements(cases.take(known), Bags(held_out.cells, fields.starts).take(known), statement)
+        statements = _Statements(
+            cases.take(known), Bags(held_out.cells, fields.starts).take(known), statement
+        )
         taught = held_out.taught[:, term]
         rule.floor[term] = np.median(cases.instances[taught == 0])
         rng = np.random.default_rng(seed)
-        rule.weights[term] = _slide_weights(cases, taught, held_out.patients, statements, truth, rule, term, rng)
+        rule.weights[term] = _slide_weights(
+            cases, taught, held_out.patients, statements, truth, rule, term, rng
+        )
         if not inherited[term]:
             expected = float(logit(truth.mean()) - logit(prevalence[term]))
             rule.shift[term] = _shift(statements, truth, expected)
@@ -104,7 +108,9 @@ class _Statements:
     def logits(self, rule: Rule, term: int) -> Floats:
         """Answer each statement as `annotate` would: its cases first, then those together."""
         of_cases, weights = _pooled(self.cases) + rule.shift[term], rule.weights[term]
-        of_cases[self.is_slide] = [pool(own @ weights[1:]) + weights[0] for own in self.windows(rule.floor[term])]
+        of_cases[self.is_slide] = [
+            pool(own @ weights[1:]) + weights[0] for own in self.windows(rule.floor[term])
+        ]
         return self.gathered(of_cases)
 
     def gathered(self, of_cases: Floats) -> Floats:
@@ -125,7 +131,9 @@ def _shift(statements: _Statements, truth: NDArray[np.bool_], expected: float) -
     logits, truth = statements.gathered(_pooled(statements.cases))[of_images], truth[of_images]
 
     def loss(shift: float) -> float:
-        return (np.logaddexp(0, logits + shift) - truth * (logits + shift)).sum() + (shift - expected) ** 2 / 2
+        return (np.logaddexp(0, logits + shift) - truth * (logits + shift)).sum() + (
+            shift - expected
+        ) ** 2 / 2
 
     return optimize.minimize_scalar(loss, bounds=(-10, 10), method="bounded").x
 
@@ -152,7 +160,9 @@ def _slide_weights(
     worth = 2 * WORTH_OF_SIMULATION / SIMULATED_SLIDES * np.where(has_focus, truth.mean(), 1 - truth.mean())
     real = statements.statement[statements.is_slide]
     is_certain = ~truth[real] | (np.bincount(statements.statement)[real] == 1)
-    slides += [own for own, certain in zip(statements.windows(rule.floor[term]), is_certain, strict=True) if certain]
+    slides += [
+        own for own, certain in zip(statements.windows(rule.floor[term]), is_certain, strict=True) if certain
+    ]
     labels, worth = np.append(has_focus, truth[real][is_certain]), np.append(worth, np.ones(is_certain.sum()))
     candidates = np.array([_candidates(own) for own in slides])
 
@@ -172,9 +182,12 @@ def _by_patient(logits: Floats, patients: Indices) -> list[Floats]:
 
 
 def _simulated_slides(
-    without: Sequence[Floats], with_it: Sequence[Floats], has_focus: NDArray[np.bool_], rng: np.random.Generator
+    without: Sequence[Floats],
+    with_it: Sequence[Floats],
+    has_focus: NDArray[np.bool_],
+    rng: np.random.Generator,
 ) -> Floats:
-    """Return (slides, rows, columns): fields of a few patients without the term, and a focus from one with."""
+    """Return (slides, rows, columns): fields of a few patients without the term, and a focus of one with."""
     slides = rng.normal(0, JITTER, (len(has_focus), SIDE, SIDE))
     for slide, focal in zip(slides, has_focus, strict=True):
         tissues = rng.integers(len(without), size=rng.integers(MOST_TISSUES) + 1)
@@ -182,7 +195,9 @@ def _simulated_slides(
         if focal:
             side = FOCUS_SIDES[rng.integers(len(FOCUS_SIDES))]
             top, left = rng.integers(SIDE - side + 1, size=2)
-            logits[top : top + side, left : left + side] = rng.choice(with_it[rng.integers(len(with_it))], (side, side))
+            logits[top : top + side, left : left + side] = rng.choice(
+                with_it[int(rng.integers(len(with_it)))], (side, side)
+            )
         slide += logits
     return slides
 

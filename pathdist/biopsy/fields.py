@@ -12,7 +12,7 @@ GOLDEN_RATIO = (5**0.5 - 1) / 2
 def field_size(
     size: ArrayLike, own_mpp: ArrayLike, shape: Sequence[int], mpp: float
 ) -> tuple[list[int], list[int]]:
-    """Return a model's field, ``shape`` pixels of ``mpp``, in a slide's own pixels and as it is to be read."""
+    """Return a model's field, ``shape`` pixels of ``mpp``, in a slide's own pixels and as it is read."""
     field = np.rint(np.multiply(shape, mpp) / own_mpp).astype(int).clip(1, size)
     return field.tolist(), np.rint(field * own_mpp / mpp).astype(int).clip(1, shape).tolist()
 

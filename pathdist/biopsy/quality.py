@@ -75,7 +75,7 @@ class QualityLimits:
 
     @classmethod
     def fit(cls, fields: Floats, copies: Floats) -> "QualityLimits":
-        """Both are (fields, `MEASURES`). The medians keep faults in the training data from passing as usual."""
+        """Both are (fields, `MEASURES`). The medians keep faulty training fields from passing as usual."""
         sharpness, ink, density, _ = np.median(fields, axis=0).tolist()
         _, most_ink, most_density, _ = np.quantile(fields, USUAL_SHARE, axis=0).tolist()
         least_sharpness = np.quantile(np.concatenate([fields, copies])[:, 0], 1 - USUAL_SHARE).item()
@@ -95,5 +95,5 @@ class QualityLimits:
 
 def usable_fields(faults: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Leave a case's faulty fields out, unless most are faulty: it is then answered as it is, and flagged."""
-    sound = ~faults.any(axis=1)
+    sound = np.count_nonzero(faults, axis=1) == 0
     return sound if 2 * sound.sum() >= len(sound) else np.ones(len(sound), bool)

@@ -102,7 +102,7 @@ class Rule:
         return (odds / (odds + (1 - probability))).astype(np.float32)
 
     def evidence(self, probability: Floats, cells: Cells) -> Floats:
-        """Return (fields, terms) logits that the case shows the term there. ``cells`` are rows and columns."""
+        """Return (fields, terms) logits that the case shows the term there. ``cells`` lay out the fields."""
         logits = logit(probability)
         if not is_slide_sized(len(logits)):
             return logits + self.shift

@@ -23,7 +23,10 @@ def varied(rgb: Image, rng: np.random.Generator) -> Image:
     if kind < 0.4:
         copy = np.asarray(cv2.GaussianBlur(copy, (0, 0), rng.uniform(0.4, MOST_BLUR)), np.uint8)
     elif kind < 0.75:
-        amount, soft = rng.uniform(0.5, MOST_SHARPENING), cv2.GaussianBlur(copy, (0, 0), rng.uniform(0.7, 2.5))
+        amount, soft = (
+            rng.uniform(0.5, MOST_SHARPENING),
+            cv2.GaussianBlur(copy, (0, 0), rng.uniform(0.7, 2.5)),
+        )
         copy = np.asarray(cv2.addWeighted(copy, 1 + amount, soft, -amount, 0), np.uint8)
     if rng.random() < 0.5:
         quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(*JPEG_QUALITIES))]

@@ -39,7 +39,9 @@ def estimate_calls(
 
 
 def _outcomes(truth: Floats, called: Floats) -> Floats:
-    return np.stack([(truth == y) & (called == said) for y in (1, 0) for said in (1, 0)], axis=-1, dtype=float)
+    return np.stack(
+        [(truth == y) & (called == said) for y in (1, 0) for said in (1, 0)], axis=-1, dtype=float
+    )
 
 
 def _scores(counts: Floats) -> Floats:

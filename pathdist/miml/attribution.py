@@ -39,7 +39,9 @@ def attribute(data: TrainingSet, rng: np.random.Generator) -> Attribution:
     """
     bags, targets = data.bags, data.bags.spread(data.targets)
     found = Attribution(targets, np.full(targets.shape, np.nan), np.ones(targets.shape[1], bool))
-    in_doubt = np.flatnonzero((data.targets[bags.sizes > 1] == 1).any(axis=0) & (data.targets == 0).any(axis=0))
+    in_doubt = np.flatnonzero(
+        (data.targets[bags.sizes > 1] == 1).any(axis=0) & (data.targets == 0).any(axis=0)
+    )
     if not len(in_doubt):
         return found
     for term, scores in zip(in_doubt, _held_out_scores(data, in_doubt, rng).T, strict=True):
@@ -62,7 +64,9 @@ def _held_out_scores(data: TrainingSet, terms: Indices, rng: np.random.Generator
     for train, test in patient_folds(data.groups, FOLDS, rng=rng, strata=targets):
         likelihood = Likelihood(phi.take(train), targets[train], VIEW.sharpness)
         held_out = phi.spread(np.isin(np.arange(len(phi)), test))
-        scores[held_out] = phi.instances[held_out] @ posterior_mode(likelihood, VIEW.prior * np.eye(len(terms)))
+        scores[held_out] = phi.instances[held_out] @ posterior_mode(
+            likelihood, VIEW.prior * np.eye(len(terms))
+        )
     return scores
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,7 +27,7 @@ _BAG = Array("instances, features", low=-1e38, high=1e38)  # what single precisi
 class Bags:
     """Bag ``i`` is ``instances[starts[i]:starts[i + 1]]``; no bag is empty."""
 
-    instances: Floats
+    instances: NDArray[Any]
     starts: Indices
 
     @classmethod
@@ -92,11 +93,11 @@ class Bags:
         sums = self.reduce(np.add, values)
         return (sums.T / self.sizes.astype(sums.dtype)).T
 
-    def spread(self, values: Floats) -> Floats:
+    def spread(self, values: NDArray[Any]) -> NDArray[Any]:
         """Repeat (bags, ...) values for each instance."""
         return values.repeat(self.sizes, axis=0)
 
-    def split(self, values: Floats) -> list[Floats]:
+    def split(self, values: NDArray[Any]) -> list[NDArray[Any]]:
         return np.split(values, self.starts[1:])[:-1]
 
 

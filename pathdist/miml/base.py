@@ -128,7 +128,9 @@ class BagClassifier(BaseEstimator, ABC):
         :meta private:
         """
         seed, scorers = members[0].spec.seed, []
-        for train, test in patient_folds(data.groups, FOLDS, rng=MemberSpec(seed).rng(0), strata=data.targets):
+        for train, test in patient_folds(
+            data.groups, FOLDS, rng=MemberSpec(seed).rng(0), strata=data.targets
+        ):
             _, groups = np.unique(data.groups[train], return_inverse=True)
             if groups.max() > 0:
                 part = TrainingSet(data.bags.take(train), data.targets[train], groups, data.variation)

@@ -57,8 +57,9 @@ def annotate(
     Returns
     -------
     xarray.Dataset
-        ``probability`` and ``present`` (image, term), ``threshold`` (term,), ``patient_probability`` (subject, term),
-        ``region_probability`` (region, term) with ``region_box`` in pixels, and ``status`` (image,).
+        ``probability`` and ``present`` (image, term), ``threshold`` (term,), ``patient_probability``
+        (subject, term), ``region_probability`` (region, term) with ``region_box`` in pixels, and ``status``
+        (image,).
 
     Examples
     --------

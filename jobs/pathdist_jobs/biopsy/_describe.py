@@ -61,7 +61,7 @@ def describe_cases(
     fields = [Fields(cases[row].source, _zoom(stated.get(cases[row].key), mpp)) for row in images]
     common: dict[str, Any] = {"regions": settings.regions, "features": settings.features}
     results = executor.map(features.describe_fields, fields, **common)
-    sizes = [cut and cut.field_box[0, :1:-1] for cut in load_any(results, "field_box")]
+    sizes = [cut.field_box[0, :1:-1] if cut else None for cut in load_any(results, "field_box")]
     scale = scale or Scale(mpp, _usual_shape(fields, sizes, settings))
     described = {
         row: Described(result, warning=_coarseness_warning(stated.get(cases[row].key), mpp))
@@ -71,10 +71,11 @@ def describe_cases(
     cut_up = {}
     for row, whole, result, size in zip(images, fields, results, sizes, strict=True):
         own_mpp = stated.get(cases[row].key)
-        if settings.slides.tile_images and mpp and own_mpp and size is not None:
-            if size.prod() * whole.zoom**2 > TILED_ABOVE * np.prod(scale.shape):
-                described[row] = replace(described[row], whole=result, size=size.tolist(), pixel_area=own_mpp**2)
-                cut_up[row] = _tiles(whole.source, size, own_mpp, mpp, scale.shape)
+        if not (settings.slides.tile_images and mpp and own_mpp and size is not None):
+            continue
+        if size.prod() * whole.zoom**2 > TILED_ABOVE * np.prod(scale.shape):
+            described[row] = replace(described[row], whole=result, size=size.tolist(), pixel_area=own_mpp**2)
+            cut_up[row] = _tiles(whole.source, size, own_mpp, mpp, scale.shape)
 
     slide_mpp = mpp or (settings.slides.mpp if training else None)
     slides = [SurveyedSlide(survey, stated.get(cases[row].key)) for row, survey in surveys.items()]
@@ -93,7 +94,9 @@ def describe_cases(
     batches = [batch for own in cut_up.values() for batch in own]
     rows = [images[place] for place in uncut] + [row for row, own in cut_up.items() for _ in own]
     fields = [fields[place] for place in uncut] + batches
-    results = [results[place] for place in uncut] + executor.map(features.describe_slide_fields, batches, **common)
+    results = [results[place] for place in uncut] + executor.map(
+        features.describe_slide_fields, batches, **common
+    )
 
     options = encoder_options(settings)
     encoded = [

@@ -31,7 +31,9 @@ class Labelled:
     known: KnownTerms
     stated: dict[str, float]
 
-    def settings_for(self, executor: Executor, settings: BiopsySettings, regions: str | None) -> BiopsySettings:
+    def settings_for(
+        self, executor: Executor, settings: BiopsySettings, regions: str | None
+    ) -> BiopsySettings:
         """An encoder takes a slide's fields whole, unless ``regions`` were asked for."""
         is_default = not regions and settings.regions.method == "ncut"
         if settings.encoders.names and is_default and includes_slides(executor, self.cases):
@@ -73,7 +75,9 @@ class Labelled:
         targets = known.targets(chosen, terms)
         names = [None if inherit else known.specimens.get(case.key) for case in cases]
         # The term may be in the very image that could not be read.
-        failed = {name for name, result in zip(names, results, strict=True) if name and result.status == "failed"}
+        failed = {
+            name for name, result in zip(names, results, strict=True) if name and result.status == "failed"
+        }
         targets[np.array([[names[row] in failed] for row in usable]) & (targets == 1)] = np.nan
         order = np.lexsort((*targets.T, *np.transpose(digests), groups))
         rows, numbers = [usable[row] for row in order], dict[tuple[int, str | int], int]()
@@ -133,5 +137,3 @@ def terms_to_learn(record: RunRecord, cohort: Cohort, min_patients: int) -> Arra
     if rare := [term for column, term in enumerate(cohort.terms) if column not in learnable]:
         record.note(f"Not learnt, as a term needs {rule}: {'; '.join(rare)}.")
     return learnable
-
-

@@ -58,7 +58,7 @@ def learn(
     (planned,) = whole([executor.map(lessons.plan_lesson, asked, cohort=shared)])
     del fields
 
-    bags = _cohort_bags(pieces, counts, load_all(planned, "fields", "chosen"))
+    bags = _cohort_bags(pieces, counts, load_all(planned, "field", "chosen"))
     blocks = tuple(record.features.shape[1] for record in load_all(pieces[0], "features"))
     fits = [
         Fit(make_estimator(settings, each.seed, [cohort.terms[term] for term in each.terms], blocks), lesson)
@@ -69,7 +69,9 @@ def learn(
     rules = _rules(executor, cohort, cases, shared, asked, planned, fitted)
     return [
         Learnt(estimator, Judge(rule, lesson.limits), lesson.inherited)
-        for estimator, rule, lesson in zip(fitted, rules, load_all(planned, "limits", "inherited"), strict=True)
+        for estimator, rule, lesson in zip(
+            fitted, rules, load_all(planned, "limits", "inherited"), strict=True
+        )
     ]
 
 
@@ -84,7 +86,9 @@ def fit_on_cluster(
         ]
         for fit in fits
     )
-    members = map(training.Members, fits, whole(executor.map_groups(training.fit_member, plans, cohort=shared)))
+    members = map(
+        training.Members, fits, whole(executor.map_groups(training.fit_member, plans, cohort=shared))
+    )
     return whole([executor.map(training.combine_members, members, cohort=shared, with_folds=with_folds)])[0]
 
 
@@ -107,7 +111,8 @@ def _cohort_fields(
     """Also return how many fields each piece has."""
     pieces = [piece for case in cases for piece in case.pieces]
     means = {
-        number: np.array([bag.mean(axis=0) for bag in load_bags(piece)]) for number, piece in _in_store_order(pieces)
+        number: np.array([bag.mean(axis=0) for bag in load_bags(piece)])
+        for number, piece in _in_store_order(pieces)
     }
     records = load_all([piece.features for piece in pieces], "field_box", "quality")
     counts = np.array([len(record.quality) for record in records])
@@ -115,9 +120,16 @@ def _cohort_fields(
     starts = np.append(0, np.bincount(case_of_piece, counts).cumsum()).astype(np.intp)
     boxes = np.split(np.concatenate([record.field_box for record in records]), starts[1:-1])
     reads = [read for case in cases for read in case.reads]
-    pixels = [np.prod(r.shape) or each.field_box[0, 2:].prod() * r.zoom**2 for r, each in zip(reads, records, strict=True)]
-    wanted = _copies_wanted(pieces, counts, settings, is_cheap=not encoders and np.median(pixels) <= SMALL_FIELD_PIXELS)
-    copies = _copies(executor, [Copied(reads[n], pieces[n], count) for n, count in wanted.items()], settings, encoders)
+    pixels = [
+        np.prod(r.shape) or each.field_box[0, 2:].prod() * r.zoom**2
+        for r, each in zip(reads, records, strict=True)
+    ]
+    wanted = _copies_wanted(
+        pieces, counts, settings, is_cheap=not encoders and np.median(pixels) <= SMALL_FIELD_PIXELS
+    )
+    copies = _copies(
+        executor, [Copied(reads[n], pieces[n], count) for n, count in wanted.items()], settings, encoders
+    )
     fields = CohortFields(
         means=Bags(np.concatenate([means.pop(number) for number in range(len(pieces))]), starts),
         cells=np.concatenate([grid_cells(own) if len(own) > 1 else [[0, 0]] for own in boxes]),
@@ -162,14 +174,14 @@ def _cohort_bags(pieces: Sequence[Piece], counts: Array, planned: Sequence[Lesso
     """Load the regions of the fields that any fit has chosen."""
     is_chosen, firsts = np.zeros(counts.sum(), bool), np.append(0, counts.cumsum())
     for lesson in planned:
-        is_chosen[lesson.fields[lesson.chosen]] = True
-    bags = {}
+        is_chosen[lesson.field[lesson.chosen]] = True
+    bags: dict[int, Array] = {}
     for number, piece in _in_store_order(pieces):
         if is_chosen[firsts[number] : firsts[number + 1]].any():
             numbered = enumerate(load_bags(piece), firsts[number])
             bags |= {field: bag.copy() for field, bag in numbered if is_chosen[field]}
     fields = np.flatnonzero(is_chosen)
-    return CohortBags(bags=Bags.of([bags.pop(field) for field in fields]), fields=fields)
+    return CohortBags(bags=Bags.of([bags.pop(field) for field in fields.tolist()]), fields=fields)
 
 
 def _rules(
@@ -193,6 +205,11 @@ def _rules(
             for pieces in in_tasks([piece for row in rows for piece in cases[row].pieces], PIECES_PER_TASK)
         ])  # fmt: skip
     predictions = whole(executor.map_groups(lessons.predict_fold, tasks))
-    items = [item for item in map(lessons.Rehearsed, asked, planned, held_out, predictions) if item.predictions]
+    items = [
+        item for item in map(lessons.Rehearsed, asked, planned, held_out, predictions) if item.predictions
+    ]
     rules = iter(load_all(whole([executor.map(lessons.fit_rule, items, cohort=shared)])[0]))
-    return [next(rules).rule if own else Rule.fixed(len(each.terms)) for each, own in zip(asked, predictions, strict=True)]
+    return [
+        next(rules).rule if own else Rule.fixed(len(each.terms))
+        for each, own in zip(asked, predictions, strict=True)
+    ]

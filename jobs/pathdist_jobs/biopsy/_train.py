@@ -123,7 +123,9 @@ def train(
     rows = [
         [term, "yes" if has else "no", f"{positive:,}", f"{negative:,}"]
         + ([f"{threshold:.2f}", "the likely fields" if is_focal else "every field"] if has else ["–", "–"])
-        for term, has, positive, negative, threshold, is_focal in zip(known.terms, *values.values(), strict=True)
+        for term, has, positive, negative, threshold, is_focal in zip(
+            known.terms, *values.values(), strict=True
+        )
     ]
     outputs = Outputs(
         declared_dataset(

@@ -87,7 +87,9 @@ def biopsy_settings(
 
 def settings_of(model: Model) -> BiopsySettings:
     """A model of format 1 had two settings for averaging over a slide, and took every image whole."""
-    slides = {name: value for name, value in model.settings["slides"].items() if name in SlideSettings.model_fields}
+    slides = {
+        name: value for name, value in model.settings["slides"].items() if name in SlideSettings.model_fields
+    }
     return BiopsySettings.checked(model.settings | {"slides": {"tile_images": False} | slides})
 
 

@@ -76,9 +76,13 @@ class Judge:
         left_out = float(tissue[~used].sum() / max(tissue.sum(), 1e-6))
         warning = _seen(faults[used])
         if not used.all():
-            missed = (rule.of_case(fields.probability, cells) > rule.thresholds) & (probability <= rule.thresholds)
+            missed = (rule.of_case(fields.probability, cells) > rule.thresholds) & (
+                probability <= rule.thresholds
+            )
             if missed.any() or left_out >= HIDING_SHARE or _largest(~used, tissue, cells) >= HIDING_FIELDS:
-                warning = f"{left_out:.1%} of the tissue was left out for {_named(faults)}, and may hide a finding"
+                warning = (
+                    f"{left_out:.1%} of the tissue was left out for {_named(faults)}, and may hide a finding"
+                )
         novelty = np.quantile(fields.novelty[used], 0.5, weights=fields.tissue[used], method="inverted_cdf")
         shown = _calibrated(fields, rule)
         shown.probability = np.where(used[:, None], shown.probability, np.nan)
@@ -102,7 +106,9 @@ class Judge:
 
 
 def _calibrated(fields: Predictions, rule: Rule) -> Predictions:
-    calibrated = {name: rule.as_images(getattr(fields, name)) for name in ("probability", "region_probability")}
+    calibrated = {
+        name: rule.as_images(getattr(fields, name)) for name in ("probability", "region_probability")
+    }
     return Predictions(**vars(fields) | calibrated)
 
 
@@ -111,7 +117,7 @@ def _seen(faults: Array) -> str:
 
 
 def _named(faults: Array) -> str:
-    return " and ".join(FAULT_WORDS[fault] for fault in compress(FAULTS, faults.any(axis=0)))
+    return " and ".join(FAULT_WORDS[fault] for fault in compress(FAULTS, faults.max(axis=0).tolist()))
 
 
 def _largest(chosen: Array, tissue: Array, cells: Array) -> float:
@@ -135,7 +141,9 @@ def read_sensitivities(given: Sensitivity) -> Sensitivities:
         except ValueError:
             wanted[term] = np.nan
         if not 0 < wanted[term] <= 1:
-            raise RefusedError(f"sensitivity must be above 0 and at most 1, as 0.95 or TERM=0.95; got {value!r}")
+            raise RefusedError(
+                f"sensitivity must be above 0 and at most 1, as 0.95 or TERM=0.95; got {value!r}"
+            )
     return wanted
 
 

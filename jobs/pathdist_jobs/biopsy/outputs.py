@@ -25,7 +25,9 @@ GATHERED = {
 VARIABLES = GATHERED | {
     "probability": variable("image term", "float32", "that the image shows the term; NaN if not answered"),
     "present": variable("image term", "float32", "1 if the probability is above the threshold, 0, or NaN"),
-    "threshold": variable("term", "float32", "the probability above which the term is called, at every level"),
+    "threshold": variable(
+        "term", "float32", "the probability above which the term is called, at every level"
+    ),
     "novelty": variable("image", "float32", "distance from the training data; above 1 is flagged"),
     "tissue_left_out": variable("image", "float32", "share of a slide's tissue with blur, pen or folds"),
     "region_image": variable("region", "str", "the image that the region is in"),
@@ -78,14 +80,18 @@ def measured(case: Annotated, lesion: Lesion) -> Measured:
     # The centroid of a ring or a crescent lies outside it.
     if not ((boxes[:, :2] <= middle) & (middle <= boxes[:, 2:])).all(axis=1).any():
         middle = centres[np.square(centres - middle).sum(axis=1).argmin()]
-    return Measured(round(middle[0]), round(middle[1]), float(f"{areas.sum() * case.described.pixel_area / 1e6:.4g}"))
+    return Measured(
+        round(middle[0]), round(middle[1]), float(f"{areas.sum() * case.described.pixel_area / 1e6:.4g}")
+    )
 
 
 def outputs_for(
     answers: Sequence[Answer], annotated: Sequence[Annotated], terms: list[str], thresholds: Array
 ) -> Outputs:
     cases, unanswered = [answer.case for answer in answers], np.full(len(terms), np.nan, np.float32)
-    probability = np.array([unanswered if each.probability is None else each.probability for each in annotated])
+    probability = np.array(
+        [unanswered if each.probability is None else each.probability for each in annotated]
+    )
     gathered = gather(answers, annotated, terms)
     values = gathered.values | _regions(cases, annotated, len(terms)) | _fields(cases, annotated)
     values |= {
@@ -103,7 +109,14 @@ def outputs_for(
         for cells in _called(terms, each.probability, thresholds)
     )
     lesions = (
-        (answer.case.image, answer.case.patient, terms[lesion.term], *measured(each, lesion), round(lesion.probability, 6), answer.status)
+        (
+            answer.case.image,
+            answer.case.patient,
+            terms[lesion.term],
+            *measured(each, lesion),
+            round(lesion.probability, 6),
+            answer.status,
+        )
         for answer, each in zip(answers, annotated, strict=True)
         for lesion in each.lesions
     )
@@ -111,7 +124,9 @@ def outputs_for(
         declared_dataset(VARIABLES, values, term=terms, edge=edges, **gathered.coordinates),
         sheets={
             "results.csv": Sheet(("image", "patient", "term", "probability", "present"), rows),
-            "lesions.csv": Sheet(("image", "patient", "term", *Measured._fields, "probability", "status"), lesions),
+            "lesions.csv": Sheet(
+                ("image", "patient", "term", *Measured._fields, "probability", "status"), lesions
+            ),
             **gathered.sheets,
         },
         sections=[terms_section(terms, thresholds, probability, values["patient_probability"])],
@@ -152,7 +167,9 @@ def gather(answers: Sequence[Answer], annotated: Sequence[Annotated], terms: lis
         for cells in _called(terms, probability, annotated[own[0]].thresholds)
     )
     sheets = {"patients.csv": Sheet(("patient", "term", "probability", "present"), rows)}
-    found = Gathered({"patient_probability": by_patient}, {"subject": np.array(list(patients), object)}, sheets)
+    found = Gathered(
+        {"patient_probability": by_patient}, {"subject": np.array(list(patients), object)}, sheets
+    )
     if not accessions:
         return found
     doubted = {accession_of(answer.case) for answer in answers if answer.status in ("flagged", "failed")}
@@ -160,7 +177,9 @@ def gather(answers: Sequence[Answer], annotated: Sequence[Annotated], terms: lis
         (key[1], key[0], *cells, "flagged" if key in doubted else "ok", answers[own[best]].case.image)
         for (key, own), probability in zip(accessions.items(), by_accession, strict=True)
         for cells, best in zip(
-            _called(terms, probability, annotated[own[0]].thresholds), of_images(own).argmax(axis=0), strict=True
+            _called(terms, probability, annotated[own[0]].thresholds),
+            of_images(own).argmax(axis=0),
+            strict=True,
         )
     )
     columns = ("accession", "patient", "term", "probability", "present", "status", "image")
@@ -172,7 +191,9 @@ def gather(answers: Sequence[Answer], annotated: Sequence[Annotated], terms: lis
 
 
 def _called(terms: Sequence[str], probability: Array, thresholds: Array) -> Iterator[tuple[str, float, int]]:
-    for term, value, is_present in zip(terms, probability.tolist(), (probability > thresholds).tolist(), strict=True):
+    for term, value, is_present in zip(
+        terms, probability.tolist(), (probability > thresholds).tolist(), strict=True
+    ):
         yield term, round(value, 6), int(is_present)
 
 
@@ -191,7 +212,9 @@ def _regions(cases: Sequence[Case], annotated: Sequence[Annotated], terms: int) 
 
 
 def _fields(cases: Sequence[Case], annotated: Sequence[Annotated]) -> dict[str, Array]:
-    tiled = {row: each.fields for row, each in enumerate(annotated) if each.fields and each.described.overview}
+    tiled = {
+        row: each.fields for row, each in enumerate(annotated) if each.fields and each.described.overview
+    }
     if not tiled:
         return {}
     return {

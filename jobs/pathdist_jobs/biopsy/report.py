@@ -25,7 +25,7 @@ def case_pictures(case: Annotated, terms: Sequence[str]) -> list[Picture]:
         cut = case.described.pieces[0].features.load("thumbnail", "label_map")
         (height, width), thumbnail = cut.label_map.shape[1:], cut.thumbnail
         shapes = _region_shapes(case, cut.label_map[0], terms)
-    found = [f"{terms[term]} {case.probability[term]:.2f}" for term in np.flatnonzero(case.present)]
+    found = [f"{terms[term]} {case.probability[term]:.2f}" for term in np.flatnonzero(case.present).tolist()]
     return [Picture(thumbnail, width, height, shapes, ", ".join(found) or "no term")]
 
 
@@ -49,7 +49,8 @@ def _field_shapes(case: Annotated, terms: Sequence[str], scale: float) -> list[S
 
     def path(chosen: Array) -> str:
         return "".join(
-            f"M{left:.1f} {top:.1f}H{right:.1f}V{bottom:.1f}H{left:.1f}Z" for left, top, right, bottom in chosen
+            f"M{left:.1f} {top:.1f}H{right:.1f}V{bottom:.1f}H{left:.1f}Z"
+            for left, top, right, bottom in chosen
         )
 
     shapes = [Shape(path(boxes), REGIONS_LAYER, faint=True)] if len(boxes) <= MAX_FIELDS_MARKED else []
@@ -57,9 +58,11 @@ def _field_shapes(case: Annotated, terms: Sequence[str], scale: float) -> list[S
         shapes.append(Shape(path(boxes[left_out][:MAX_FIELDS_MARKED]), LEFT_OUT_LAYER, "blur, pen or a fold"))
     for term in np.flatnonzero(case.present).tolist():
         scores = fields.probability[:, term]
-        marked = np.unique(np.concatenate([fields.field[each.regions] for each in case.lesions if each.term == term]))
+        marked = np.unique(
+            np.concatenate([fields.field[each.regions] for each in case.lesions if each.term == term])
+        )
         best = marked[np.argsort(-scores[marked], kind="stable")[:MAX_FIELDS_MARKED]]
-        shapes += [_filled(path(boxes[[row]]), terms[term], scores[row]) for row in best]
+        shapes += [_filled(path(boxes[[row]]), terms[term], scores[row]) for row in best.tolist()]
     return shapes
 
 

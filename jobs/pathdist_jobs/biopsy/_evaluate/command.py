@@ -7,11 +7,13 @@ from typing import Any
 from pathdist.biopsy.settings import BiopsySettings
 from pathdist.errors import RefusedError
 from pathdist_jobs import workflow
-from pathdist_jobs.biopsy._evaluate.held_out import apply_models, cross_validate
+from pathdist_jobs.biopsy._evaluate.held_out import Request, apply_models, cross_validate
 from pathdist_jobs.biopsy._evaluate.placement import read_mask_values
 from pathdist_jobs.biopsy._evaluate.scores import score
-from pathdist_jobs.biopsy._train import Labelled, settings_used
+from pathdist_jobs.biopsy._evaluate.splitting import Grouping
+from pathdist_jobs.biopsy._labelled import Labelled
 from pathdist_jobs.biopsy.inputs import LAYOUT, biopsy_settings, read_scales
+from pathdist_jobs.biopsy.judging import Sensitivity, read_sensitivities
 from pathdist_jobs.biopsy.terms import read_terms
 from pathdist_jobs.workflow import Dataset, Executor, RunRecord, StrPath, job
 from pathdist_jobs.workflow.evaluating import models_to_score
@@ -29,6 +31,9 @@ def evaluate(
     regions: str | Sequence[str] | None = None,
     encoder: StrPath | Sequence[StrPath] | None = None,
     model_mpp: float | None = None,
+    sensitivity: Sensitivity = None,
+    by: str | None = None,
+    hold_out: bool = False,
     classes: StrPath | None = None,
     vocabulary: StrPath | None = None,
     preset: str = "default",
@@ -47,12 +52,18 @@ def evaluate(
         Models to score, in place of training any.
     method : {"s-mimlgp", "gp-miml", "citation-knn", "mimlsvm", "bof-svm"} or list of those, optional
         By default, the preset's.
-    regions : {"ncut", "grid", "grid-sift", "kmeans"} or list of those, optional
+    regions : {"ncut", "grid", "grid-sift", "kmeans", "none"} or list of those, optional
         Each method is tried with each of these.
     encoder : str, path or list of those, optional
         Pretrained encoders, by hub name or folder, whose features are added to the regions'.
     model_mpp : float, optional
         Microns per pixel of the models' training images, if their manifest did not say.
+    sensitivity : float, or dict of term and float, optional
+        Call each term, or these, at this sensitivity among the training patients, in place of its threshold.
+    by : str, optional
+        A column of the manifest, such as the site, each of whose values is also scored apart.
+    hold_out : bool
+        Test on each of those values after training on the others, in place of splitting at random.
     classes : path, optional
         A table of the term of each value in the manifest's masks, to score where terms are placed.
     vocabulary : path, optional
@@ -90,15 +101,24 @@ def evaluate(
     known = read_terms(
         executor, record, listed, vocabulary or (models[0].fitted["vocabulary"] if models else None)
     )
+    wanted, grouping = (
+        read_sensitivities(sensitivity),
+        Grouping.of(listed, by, hold_out, has_models=bool(models)),
+    )
     values = read_mask_values(record, listed, classes, known.terms)
     inputs = workflow.resolve_inputs(executor, record, listed, masks=bool(values))
-    labelled = Labelled(inputs.cases, known, stated)
+    request = Request(Labelled(inputs.cases, known, stated), values, wanted, grouping)
 
+    if not models:
+        variants = {
+            key: request.labelled.settings_for(executor, own, makers[0]) for key, own in variants.items()
+        }
+    chosen = next(iter(variants.values()))
     if models:
-        comparison = apply_models(executor, record, models, encoder, model_mpp, labelled, values)
+        comparison = apply_models(
+            executor, record, models, encoder, model_mpp, request, inherit=chosen.inherit_terms
+        )
     else:
-        comparison = cross_validate(executor, record, variants, labelled, values, seed)
-    scored = [comparison.described[row] for row in comparison.cohort.rows]
-    chosen = settings_used(next(iter(variants.values())), scored)
+        comparison = cross_validate(executor, record, variants, request, seed)
     answers, outputs = score(executor, record, inputs.cases, comparison, chosen.evaluation.replicates, seed)
     return workflow.publish(executor, record, inputs, answers, outputs, chosen, seed)

@@ -130,7 +130,8 @@ def apply_models(
         for model, judge in zip(models, judges, strict=True)
     ]
     masks = [
-        MaskedRegions.read(executor, cases, [each.described for each in own], request.mask_values) for own in applied
+        MaskedRegions.read(executor, cases, [each.described for each in own], request.mask_values)
+        for own in applied
     ]
     cohort = request.labelled.cohort([described for _, described in masks], terms, inherit=inherit)
     columns = [[own.index(spelling_key(term)) for term in terms] for own in keys]
@@ -193,12 +194,17 @@ def cross_validate(
         cases = [described[row] for row in cohort.rows]
         per_task = max(PIECES_PER_TASK // max(len(case.pieces) for case in cases), 1)
         tasks = [
-            [Tested(each.estimator, [cases[row].pieces for row in rows]) for rows in in_tasks(test.tolist(), per_task)]
+            [
+                Tested(each.estimator, [cases[row].pieces for row in rows])
+                for rows in in_tasks(test.tolist(), per_task)
+            ]
             for each, (_, test) in zip(fitted, places, strict=True)
         ]
         tested = whole(executor.map_groups(predict_held_out, tasks))
         for each, fit, (number, test), results in zip(fitted, asked, places, tested, strict=True):
-            judge = each.judge.at(request.sensitivities, [cohort.terms[t] for t in fit.terms], record, "a split")
+            judge = each.judge.at(
+                request.sensitivities, [cohort.terms[t] for t in fit.terms], record, "a split"
+            )
             for rows, result in zip(in_tasks(test.tolist(), per_task), results, strict=True):
                 loaded = result.load()
                 seconds += loaded.seconds / len(test) / len(places)
@@ -207,7 +213,10 @@ def cross_validate(
                     held_out.add(number, row, cohort.rows[row], answer, slice(None), fit.terms)
         training = [each.seconds for each in load_all([each.estimator for each in fitted], "seconds")]
         predictions.append(replace(held_out, seconds=(float(np.mean(training)), seconds)))
-    untested, split_count = _untested(cohort, rounds, settings.min_patients), len(rounds) // settings.evaluation.repeats
+    untested, split_count = (
+        _untested(cohort, rounds, settings.min_patients),
+        len(rounds) // settings.evaluation.repeats,
+    )
     return Comparison(
         cohort, ways[way(settings)][1], predictions, majority, folds, untested, protocol, members, split_count
     )

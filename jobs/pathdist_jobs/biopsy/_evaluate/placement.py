@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pathdist.biopsy import in_bag
 from pathdist.errors import RefusedError
+from pathdist.evaluation.multilabel import THRESHOLD
 from pathdist.reports.vocabulary import spelling_key
 from pathdist_jobs.biopsy.cases import Described
 from pathdist_jobs.biopsy.stages.scoring import MaskedImage, Scored, count_mask
@@ -58,7 +59,7 @@ class MaskedRegions:
         images = {
             row: MaskedImage(case.mask, own.pieces[0].features)
             for row, (case, own) in enumerate(zip(cases, described, strict=True))
-            if case.mask and own.result.ok and not own.slide
+            if case.mask and own.result.ok and not own.overview
         }
         results = executor.map(count_mask, images.values(), values=tuple(values.values()))
         described, present = list(described), {}
@@ -73,7 +74,7 @@ class MaskedRegions:
 
     def scored(
         self,
-        rounds: Sequence[Mapping[int, NDArray[Any]]],
+        located: Mapping[int, Mapping[int, NDArray[Any]]],
         groups: Mapping[int, int],
         folds: NDArray[Any],
         terms: Sequence[str],
@@ -91,10 +92,12 @@ class MaskedRegions:
             if key in self.keys:
                 truth[:, column] = present[:, self.keys.index(key)]
         unseen = {row: np.full((len(self.present[row]), len(terms)), np.nan) for row in rows}
+        rounds = [located.get(number, {}) for number in range(len(folds))]
         probability = [np.concatenate([each.get(row, unseen[row]) for row in rows]) for each in rounds]
         regions = [len(self.present.get(row, ())) for row in groups]
         return {
             "probability": np.array(probability, np.float32),
+            "thresholds": np.full((len(folds), 1, 1), THRESHOLD),
             "truth": truth,
             "groups": np.repeat(list(groups.values()), regions),
             "folds": folds.repeat(regions, axis=1),

@@ -7,6 +7,8 @@ from pathdist_jobs.report.content import Chart, Curve, Section, with_interval
 from pathdist_jobs.workflow import Dataset
 
 PAIRED_METRICS = ["accuracy", "auc", "average_precision"]
+GROUP_METRICS = ["auc", "calibration_error", "sensitivity", "specificity", "f1"]
+MOST_CURVES = 24
 
 
 def score_sections(
@@ -18,6 +20,8 @@ def score_sections(
     """``variants`` is the method and the region maker of each learner but the last, which is the baseline."""
     learners = scores["learner"].values.tolist()
     sections = [_overall(scores, protocol), _comparison(scores, times)]
+    if "group" in scores.dims:
+        sections.append(_by_group(scores))
     if len(variants) > 1:
         with_first_maker = [row for row, (_, maker) in enumerate(variants) if maker == variants[0][1]]
         sections.append(_accuracy_by_term(scores.isel(learner=[*with_first_maker, -1])))
@@ -30,7 +34,7 @@ def score_sections(
             "AUC of the regions' probabilities, against whether the mask has any of the term in the region."
         )
         sections.append(Section("Where terms are placed", text, ["term", *learners[:-1]], rows))
-    return sections + [_by_term(scores, learner) for learner in learners[:-1]]
+    return sections + [_by_term(scores, learner) for learner in learners[:-1]] + [_by_threshold(scores)]
 
 
 def _overall(scores: Dataset, protocol: str) -> Section:
@@ -96,20 +100,71 @@ def _by_region_maker(scores: Dataset, variants: Sequence[tuple[str, str]]) -> Se
     return Section("Region makers compared (the paper's Figure 6)", charts=charts)
 
 
+def _by_group(scores: Dataset) -> Section:
+    learners, metrics = scores["learner"].values.tolist()[:-1], scores["metric"].isin(GROUP_METRICS)
+    rows = [
+        [
+            group,
+            learner,
+            f"{patients:,}",
+            *_cells(scores["group_macro"].sel(group=group, learner=learner, metric=metrics)),
+        ]
+        for group, patients in zip(
+            scores["group"].values.tolist(), scores["group_patients"].values, strict=True
+        )
+        for learner in learners
+    ]
+    columns = ["", "", "patients", *_metric_names(scores.sel(metric=metrics))]
+    return Section(
+        "Scored apart", "Means over the terms that each has. groups.csv has every term.", columns, rows
+    )
+
+
+def _by_threshold(scores: Dataset) -> Section:
+    first, charts = scores.isel(learner=0), []
+    for term in scores["term"].values.tolist()[:MOST_CURVES]:
+        rates = first["curve"].sel(term=term, rate=["sensitivity", "specificity"]).dropna("cutoff")
+        threshold = first["threshold"].sel(term=term).item()
+        curves = [
+            Curve(rate, rates["cutoff"].values.tolist(), rates.sel(rate=rate).values.tolist())
+            for rate in rates["rate"].values
+        ]
+        if rates.size:
+            mark = Curve(f"threshold, {threshold:.2f}", [threshold] * 2, [0, 1])
+            charts.append(Chart(term, "threshold", "share called rightly", [*curves, mark]))
+    text = (
+        f"What {first['learner'].item()} would find and clear at other thresholds. curve.csv has the figures."
+    )
+    return Section("Round each threshold", text, charts=charts)
+
+
 def _by_term(scores: Dataset, learner: str) -> Section:
     majority = scores["per_term"].sel(metric="accuracy", bound="value").values[-1]
     rows = [
-        [term, f"{patients:,}", f"{base:.3f}", *_cells(scores["per_term"].sel(learner=learner, term=term))]
-        for term, patients, base in zip(
-            scores["term"].values.tolist(), scores["patients_with"].values, majority, strict=True
+        [
+            term,
+            f"{patients:,}",
+            f"{base:.3f}",
+            f"{threshold:.2f}",
+            *_cells(scores["per_term"].sel(learner=learner, term=term)),
+        ]
+        for term, patients, base, threshold in zip(
+            scores["term"].values.tolist(),
+            scores["patients_with"].values,
+            majority,
+            scores["threshold"].sel(learner=learner).values,
+            strict=True,
         )
     ]
-    columns = ["term", "patients with it", "majority's accuracy", *_metric_names(scores)]
+    columns = ["term", "patients with it", "majority's accuracy", "threshold", *_metric_names(scores)]
     return Section(f"By term: {learner}", "", columns, rows)
 
 
 def _metric_names(scores: Dataset) -> list[str]:
-    return [metric.replace("_", " ").replace("auc", "AUC") for metric in scores["metric"].values.tolist()]
+    return [
+        metric.replace("_", " ").replace("auc", "AUC").replace("f1", "F1")
+        for metric in scores["metric"].values.tolist()
+    ]
 
 
 def _cells(figures: Any) -> list[str]:

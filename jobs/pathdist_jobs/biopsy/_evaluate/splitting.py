@@ -29,7 +29,9 @@ class Grouping:
     @classmethod
     def of(cls, manifest: Manifest, by: str | None, hold_out: bool, *, has_models: bool) -> "Grouping | None":
         if hold_out and (has_models or not by):
-            raise RefusedError("hold_out trains without each value of the column given as by; it takes no model")
+            raise RefusedError(
+                "hold_out trains without each value of the column given as by; it takes no model"
+            )
         if not by:
             return None
         offered = [*manifest.carried, *{"mpp"} & set(manifest.table.columns)]
@@ -44,11 +46,15 @@ class Grouping:
         cells = np.array([cases[cohort.rows[row]].row[self.column] or EMPTY for row in cohort.firsts])
         members = {value: (cells == value)[cohort.specimens] for value in np.unique(cells).tolist()}
         # A value of one or two patients has no interval, and may name them.
-        enough = {value: own for value, own in members.items() if len(set(cohort.groups[own])) >= FEWEST_PATIENTS}
+        enough = {
+            value: own for value, own in members.items() if len(set(cohort.groups[own])) >= FEWEST_PATIENTS
+        }
         if not enough:
             raise RefusedError(f"no value of {self.column!r} has {FEWEST_PATIENTS} patients to score")
         if few := len(members) - len(enough):
-            record.note(f"{few:,} values of {self.column} have under {FEWEST_PATIENTS} patients, and no score of their own.")
+            record.note(
+                f"No score for {few:,} values of {self.column} with under {FEWEST_PATIENTS} patients."
+            )
         return enough
 
 
@@ -65,16 +71,23 @@ def random_rounds(cohort: Cohort, settings: EvaluationSettings, seed: int) -> tu
     return _repeated(together, protocol, settings.repeats)
 
 
-def held_out_rounds(cohort: Cohort, members: dict[str, Array], column: str, repeats: int) -> tuple[list[Round], str]:
+def held_out_rounds(
+    cohort: Cohort, members: dict[str, Array], column: str, repeats: int
+) -> tuple[list[Round], str]:
     """Test on each value, having trained on none of its patients, even where they have other values too."""
     splits = [
-        (np.flatnonzero(~np.isin(cohort.groups, cohort.groups[own])), np.flatnonzero(own)) for own in members.values()
+        (np.flatnonzero(~np.isin(cohort.groups, cohort.groups[own])), np.flatnonzero(own))
+        for own in members.values()
     ]
     if any(len(set(cohort.groups[train])) < 2 for train, _ in splits):
-        raise RefusedError(f"a value of {column!r} cannot be held out, as it leaves too few patients to train on")
+        raise RefusedError(
+            f"a value of {column!r} cannot be held out, as it leaves too few patients to train on"
+        )
     return _repeated([splits], f"Each {column} is held out in turn, with AUC ranked within each", repeats)
 
 
-def _repeated(together: list[list[tuple[Array, Array]]], protocol: str, repeats: int) -> tuple[list[Round], str]:
+def _repeated(
+    together: list[list[tuple[Array, Array]]], protocol: str, repeats: int
+) -> tuple[list[Round], str]:
     repeated = f", each fitted {repeats} times" if repeats > 1 else ""
     return [(repeat, splits) for splits in together for repeat in range(repeats)], f"{protocol}{repeated}."

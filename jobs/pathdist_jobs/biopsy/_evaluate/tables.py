@@ -30,19 +30,40 @@ def predictions_sheet(answers: Sequence[Answer], comparison: Comparison, scored:
         wrongness = (logit(probability) - logit(thresholds)) * (1 - 2 * scored["truth"])
         for specimen, term in np.argwhere(~np.isnan(wrongness)).tolist():
             answer = answers[cohort.rows[best[specimen][term]]]
-            truth, value, threshold = (each[specimen, term].item() for each in (scored["truth"], probability, thresholds))
+            truth, value, threshold = (
+                each[specimen, term].item() for each in (scored["truth"], probability, thresholds)
+            )
             named = answer.case.image, answer.case.patient, cohort.terms[term]
             called = int(truth), round(value, 6), int(value > threshold), round(threshold, 6)
-            rows.append((-wrongness[specimen, term], (*named, *called, len(members[specimen]), held_out.name, answer.status)))
-    columns = ("image", "patient", "term", "truth", "probability", "present", "threshold", "images", "method", "status")
+            rows.append(
+                (
+                    -wrongness[specimen, term],
+                    (*named, *called, len(members[specimen]), held_out.name, answer.status),
+                )
+            )
+    columns = (
+        "image",
+        "patient",
+        "term",
+        "truth",
+        "probability",
+        "present",
+        "threshold",
+        "images",
+        "method",
+        "status",
+    )
     return Sheet(columns, [row for _, row in sorted(rows)])
 
 
 def threshold_curves(scored: Scored) -> Array:
-    """Return (learners, terms, `CURVE_THRESHOLDS`, `CURVE_METRICS`), over all rounds; not for the baseline."""
+    """Return (learners, terms, `CURVE_THRESHOLDS`, `CURVE_METRICS`), for all but the baseline."""
     curves, terms = [], scored["truth"].shape[1]
     for rounds in scored["probability"][:-1]:
-        truth, probability = np.where(np.isnan(rounds), np.nan, scored["truth"]).reshape(-1, terms), rounds.reshape(-1, terms)
+        truth, probability = (
+            np.where(np.isnan(rounds), np.nan, scored["truth"]).reshape(-1, terms),
+            rounds.reshape(-1, terms),
+        )
         curves.append([score_calls(truth, probability > each)[:, 1:] for each in CURVE_THRESHOLDS])
     return np.swapaxes(curves, 1, 2)
 

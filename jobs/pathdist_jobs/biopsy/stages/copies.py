@@ -7,7 +7,14 @@ import numpy as np
 
 from pathdist import biopsy
 from pathdist.biopsy.settings import FeatureSettings, RegionSettings
-from pathdist_jobs.biopsy.stages.features import FEATURES_VERSION, FieldQuality, Fields, Piece, encode, load_bags
+from pathdist_jobs.biopsy.stages.features import (
+    FEATURES_VERSION,
+    FieldQuality,
+    Fields,
+    Piece,
+    encode,
+    load_bags,
+)
 from pathdist_jobs.runtime.stage import stage
 from pathdist_storage.encoding.digests import random_stream
 from pathdist_storage.encoding.schema import Array, stored
@@ -39,9 +46,13 @@ def copy_fields(
     cut = item.piece.features.load("field_box", "label_map", "tissue", "field")
     rng, originals = random_stream(0, item.fields.source.digest), load_bags(item.piece)[: item.wanted]
     rng = np.random.default_rng([rng.integers(2**32), *cut.field_box[0]])
-    copies = [biopsy.variation.varied(rgb, rng) for rgb, *_ in item.fields.only(cut.field_box[: item.wanted]).read()]
+    copies = [
+        biopsy.variation.varied(rgb, rng) for rgb, *_ in item.fields.only(cut.field_box[: item.wanted]).read()
+    ]
     pairs = list(zip(copies, cut.label_map, strict=False))
-    own, quality = zip(*(biopsy.description.describe_copy(*pair, regions, features) for pair in pairs), strict=True)
+    own, quality = zip(
+        *(biopsy.description.describe_copy(*pair, regions, features) for pair in pairs), strict=True
+    )
     encoded = [[encode(*pair, encoder, **encoding) for pair in pairs] for encoder in encoders]
     moved = np.hstack([np.concatenate(block) for block in (own, *encoded)])
     change = moved[biopsy.in_bag(cut.tissue[: len(moved)])] - np.concatenate(originals)

@@ -36,7 +36,13 @@ def write_geojson(case: ScoredRegions, *, terms: Sequence[str]) -> Exported:
     frame = Frame(case.size or first.field_box[0, :1:-1].tolist(), first.orientation, offset)
     return Exported(
         file=regions_geojson(
-            fields(), case.region_probability, case.findings, terms, frame, status=case.status, reason=case.reason
+            fields(),
+            case.region_probability,
+            case.findings,
+            terms,
+            frame,
+            status=case.status,
+            reason=case.reason,
         )
     )
 

@@ -158,7 +158,9 @@ def encode_fields(
     return Embeddings(features=np.concatenate(pooled))
 
 
-def encode(rgb: Image, label_map: Image, encoder: Encoder, depths: tuple[float, ...], max_tiles: int) -> Array:
+def encode(
+    rgb: Image, label_map: Image, encoder: Encoder, depths: tuple[float, ...], max_tiles: int
+) -> Array:
     network = encoders.load_network(encoder, depths)
     return biopsy.tiles.encode_regions(rgb, label_map, network, side=network.side, max_tiles=max_tiles)
 

@@ -57,7 +57,7 @@ def plan_lesson(asked: Asked, *, cohort: Shared[CohortFields]) -> Lesson:
     found = _attribution(data, fields, cases, changes, asked)
     chosen = _chosen(found, cases)
     return Lesson(
-        fields=fields,
+        field=fields,
         taught=found.targets,
         inherited=found.inherited,
         chosen=chosen,
@@ -137,19 +137,21 @@ class FittedRule(Record):
 
 @stage("biopsy-rules", FIT_VERSION)
 def fit_rule(item: Rehearsed, *, cohort: Shared[CohortFields]) -> FittedRule:
-    data, lesson = cohort.read(), item.lesson.load("fields", "taught", "inherited", "chosen")
+    data, lesson = cohort.read(), item.lesson.load("field", "taught", "inherited", "chosen")
     numbered = Bags(np.arange(len(data["cells"])), data["means"].starts).take(item.cases)
-    is_used = np.isin(numbered.instances, lesson.fields)
+    is_used = np.isin(numbered.instances, lesson.field)
     fields, starts = numbered.instances[is_used], np.append(0, is_used.cumsum())[numbered.starts]
     probability = np.concatenate([each.probability for each in load_all(item.predictions)])[is_used]
-    order = lesson.fields.argsort()
+    order = lesson.field.argsort()
     held_out = biopsy.calibration.HeldOutFields(
         Bags(probability, starts),
         data["cells"][fields],
-        lesson.taught[order[lesson.fields.searchsorted(fields, sorter=order)]],
+        lesson.taught[order[lesson.field.searchsorted(fields, sorter=order)]],
         data["targets"][np.ix_(item.cases, item.asked.terms)],
         data["specimens"][item.cases],
         data["patients"][item.cases],
     )
     prevalence = np.nanmean(lesson.taught[lesson.chosen], axis=0)
-    return FittedRule(rule=biopsy.calibration.fit_rule(held_out, lesson.inherited, prevalence, item.asked.seed))
+    return FittedRule(
+        rule=biopsy.calibration.fit_rule(held_out, lesson.inherited, prevalence, item.asked.seed)
+    )

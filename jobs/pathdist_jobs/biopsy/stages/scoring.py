@@ -48,8 +48,8 @@ def count_mask(image: MaskedImage, *, values: tuple[int, ...]) -> MaskCounts:
 
 
 class Scored(TypedDict):
-    """(..., rounds, rows, terms) probabilities and the thresholds that call them, their (rows, terms) truth, each row's patient, and the
-    (rounds, rows) fold that it was held out in."""
+    """(..., rounds, rows, terms) probabilities and the thresholds that call them, their (rows, terms) truth,
+    each row's patient, and the (rounds, rows) fold that it was held out in."""
 
     probability: Array
     thresholds: Array

@@ -16,7 +16,7 @@ from pathdist_storage.store.handles import Result, Shared, load_all
 
 
 class Lesson(Record):
-    fields: Array = stored("field", "int64", "the cohort's fields in this fit, less those left out as faulty")
+    field: Array = stored("field", "int64", "the cohort's fields in this fit, less those left out as faulty")
     taught: Array = stored("field term", "float32", "1 if it is taken to show the term, 0 if not, or NaN")
     inherited: Array = stored("term", "bool", "whether every field has its specimen's label")
     chosen: Array = stored("field", "bool", "whether the learner of regions gets it")
@@ -42,7 +42,7 @@ class Fit:
 
 def training_set(cohort: CohortBags, lesson: Lesson) -> "miml.bags.TrainingSet":
     bags, chosen = cohort["bags"].split(cohort["bags"].instances), lesson.chosen
-    own = [bags[row] for row in cohort["fields"].searchsorted(lesson.fields[chosen])]
+    own = [bags[row] for row in cohort["fields"].searchsorted(lesson.field[chosen])]
     data = miml.bags.TrainingSet.of(own, lesson.taught[chosen], lesson.patients[chosen])
     return replace(data, variation=lesson.variation)
 

@@ -38,7 +38,7 @@ class Finding(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """An image's (height, width) as displayed, the EXIF orientation behind that, and a slide's (x, y) offset."""
+    """An image's (height, width) as displayed, its EXIF orientation, and a slide's (x, y) offset."""
 
     size: Sequence[int]
     orientation: int = 1
@@ -85,11 +85,14 @@ def regions_geojson(
     def feature(mask: NDArray[np.bool_], box: Sequence[float], properties: dict[str, Any]) -> list[Any]:
         scale = np.subtract(box[2:], box[:2]) / mask.shape[::-1]
         pieces = [
-            [frame.as_stored(ring * scale + box[:2]).round(2).tolist() for ring in rings] for rings in polygons(mask)
+            [frame.as_stored(ring * scale + box[:2]).round(2).tolist() for ring in rings]
+            for rings in polygons(mask)
         ]
         kind, coordinates = ("Polygon", pieces[0]) if len(pieces) == 1 else ("MultiPolygon", pieces)
         geometry = {"type": kind, "coordinates": coordinates}
-        return [{"type": "Feature", "geometry": geometry, "properties": properties | {"metadata": metadata}}] * bool(pieces)
+        return [
+            {"type": "Feature", "geometry": geometry, "properties": properties | {"metadata": metadata}}
+        ] * bool(pieces)
 
     features, drawn = [], np.zeros(len(terms), int)
     for term, regions, measurements in findings:
@@ -106,7 +109,9 @@ def regions_geojson(
         scores = {term: round(float(p), 4) for term, p in zip(terms, own, strict=True) if not np.isnan(p)}
         found = [int(term) for term in np.argsort(-own, kind="stable") if shown[region, term]]
         mask = field.label_map == region - firsts[field_of_region[region]]
-        features += feature(mask, field.box, {"objectType": "detection", "measurements": scores} | _classed(terms, found))
+        features += feature(
+            mask, field.box, {"objectType": "detection", "measurements": scores} | _classed(terms, found)
+        )
     left_out = {
         "annotations": int((drawn - MOST_ANNOTATIONS_OF_A_TERM).clip(0).sum()),
         "detections": max(len(answered) - MOST_DETECTIONS, 0),
@@ -115,7 +120,12 @@ def regions_geojson(
     collection = {
         "type": "FeatureCollection",
         **about,
-        "frame": {"units": "pixels", "origin": origin, "offset": list(frame.offset), "exif_orientation": frame.orientation},
+        "frame": {
+            "units": "pixels",
+            "origin": origin,
+            "offset": list(frame.offset),
+            "exif_orientation": frame.orientation,
+        },
         **({"left_out": left_out} if any(left_out.values()) else {}),
         "features": features,
     }
