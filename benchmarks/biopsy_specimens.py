@@ -46,14 +46,18 @@ class Trial:
         self.folder, self.data, self.options = folder, options.data / "biopsy", options
         self.train, self.test = (self.rows(name) for name in ("train.csv", "test.csv"))
         if options.develop:
-            patients = np.random.default_rng(options.develop).permutation(sorted({r["patient"] for r in self.train}))
+            patients = np.random.default_rng(options.develop).permutation(
+                sorted({r["patient"] for r in self.train})
+            )
             held_out = set(patients[::3])
             self.test = [row for row in self.train if row["patient"] in held_out]
             self.train = [row for row in self.train if row["patient"] not in held_out]
 
     def rows(self, name):
         with (self.data / "ebhi" / name).open() as file:
-            return [row | {"image": self.data / "ebhi" / row["image"], "mpp": MPP} for row in csv.DictReader(file)]
+            return [
+                row | {"image": self.data / "ebhi" / row["image"], "mpp": MPP} for row in csv.DictReader(file)
+            ]
 
     def manifest(self, name, rows):
         with (path := self.folder / f"{name}.csv").open("w", newline="") as file:
@@ -67,7 +71,14 @@ class Trial:
         return pathdist("biopsy", *words, *running)
 
     def model(self, name, rows, *words):
-        self.run("train", self.manifest(name, rows), "--model", self.folder / f"{name}.model", "--overwrite", *words)
+        self.run(
+            "train",
+            self.manifest(name, rows),
+            "--model",
+            self.folder / f"{name}.model",
+            "--overwrite",
+            *words,
+        )
         return self.folder / f"{name}.model"
 
     def annotate(self, manifest, model):
@@ -123,7 +134,14 @@ def other_laboratory(trial, model):
         truth = has(list(csv.DictReader(file)))
     results = trial.annotate(manifest, model).sel(term=CANCER)
     found, cleared = results.present.values[truth].mean(), 1 - results.present.values[~truth].mean()
-    row = ["glas", roc_auc_score(truth, results.probability), found, cleared, (found + cleared) / 2, flagged(results)]
+    row = [
+        "glas",
+        roc_auc_score(truth, results.probability),
+        found,
+        cleared,
+        (found + cleared) / 2,
+        flagged(results),
+    ]
     print_table(["set", "AUC", "sensitivity", "specificity", "balanced accuracy", "flagged"], [row])
 
 
@@ -144,9 +162,13 @@ def mosaics(trial, name, source, foci, side=SIDE):
         slide = square([row for own in draw(without, TISSUES, rng) for row in own], side)
         if focus:
             top, left = FIELD * rng.integers(side - focus + (not offset), size=2) + offset
-            slide[top : top + focus * FIELD, left : left + focus * FIELD] = square(draw(with_cancer, 1, rng)[0], focus)
+            slide[top : top + focus * FIELD, left : left + focus * FIELD] = square(
+                draw(with_cancer, 1, rng)[0], focus
+            )
         scale = {"resolution": (1e4 / MPP,) * 2, "resolutionunit": "centimeter"}
-        tifffile.imwrite(path, slide, tile=(256, 256), compression="jpeg", compressionargs={"level": 90}, **scale)
+        tifffile.imwrite(
+            path, slide, tile=(256, 256), compression="jpeg", compressionargs={"level": 90}, **scale
+        )
     return rows
 
 
@@ -154,13 +176,23 @@ def small_foci(trial, image_model):
     count = trial.options.slides
     foci = [(0, 0)] * count + [focus for focus in FOCI.values() for _ in range(count)]
     tested = mosaics(trial, "test-slides", trial.test, foci)
-    taught = mosaics(trial, "train-slides", trial.train, [(number % 2 * (2 + number // 2 % 3), 0) for number in range(80)])
+    taught = mosaics(
+        trial, "train-slides", trial.train, [(number % 2 * (2 + number // 2 % 3), 0) for number in range(80)]
+    )
     manifest, table = trial.manifest("test-slides", tested), []
 
     def scored(name, probability, called, *more):
         benign, *kinds = np.split(np.arange(len(foci)), 1 + len(FOCI))
         aucs = [roc_auc_score([0] * count + [1] * count, probability[[*benign, *own]]) for own in kinds]
-        table.append([name, *aucs, *(f"{called[own].mean():.0%}" for own in kinds), f"{1 - called[benign].mean():.0%}", *more])
+        table.append(
+            [
+                name,
+                *aucs,
+                *(f"{called[own].mean():.0%}" for own in kinds),
+                f"{1 - called[benign].mean():.0%}",
+                *more,
+            ]
+        )
 
     for name, model in (("images", image_model), ("80 slides", trial.model("slides", taught))):
         results = trial.annotate(manifest, model).sel(term=CANCER)
@@ -168,10 +200,17 @@ def small_foci(trial, image_model):
     if trial.options.peers:
         from benchmarks.biopsy_peers import slide_peers
 
-        peers = slide_peers(trial.folder / "slides.csv", has(taught), manifest, trial.folder / "store", MPP, FIELD)
+        peers = slide_peers(
+            trial.folder / "slides.csv", has(taught), manifest, trial.folder / "store", MPP, FIELD
+        )
         for name, probability in peers.items():
             scored(f"{name}, on the 80 slides", probability, probability > 0.5, "")
-    columns = [*(f"AUC, {name}" for name in FOCI), *(f"called, {name}" for name in FOCI), "benign cleared", "flagged"]
+    columns = [
+        *(f"AUC, {name}" for name in FOCI),
+        *(f"called, {name}" for name in FOCI),
+        "benign cleared",
+        "flagged",
+    ]
     print_table(["model", *columns], table)
 
 
@@ -194,9 +233,16 @@ def reports(trial):
     (vocabulary := trial.folder / "vocabulary.csv").write_text(f"term\n{CANCER}\n")
     model = trial.model("reports", four_images(trial, "train", trial.train, 112), "--vocabulary", vocabulary)
     images = trial.annotate(trial.manifest("test", trial.test), model).sel(term=CANCER)
-    results = trial.annotate(trial.manifest("fours", four_images(trial, "test", trial.test, 100)), model).sel(term=CANCER)
+    results = trial.annotate(trial.manifest("fours", four_images(trial, "test", trial.test, 100)), model).sel(
+        term=CANCER
+    )
     called = (results.patient_probability > results.threshold).values
-    row = [roc_auc_score(has(trial.test), images.probability), len(called), called[1::2].mean(), 1 - called[::2].mean()]
+    row = [
+        roc_auc_score(has(trial.test), images.probability),
+        len(called),
+        called[1::2].mean(),
+        1 - called[::2].mean(),
+    ]
     print_table(["one report for four images: image AUC", "test patients", "found", "cleared"], [row])
 
     # Each patient's images of one diagnosis share a report, so every image does show its terms.
@@ -207,7 +253,9 @@ def reports(trial):
         for row in trial.train
     ]
     vocabulary.write_text("\n".join(["term", *terms.values()]))
-    results = trial.annotate(trial.folder / "test.csv", trial.model("shared", rows, "--vocabulary", vocabulary))
+    results = trial.annotate(
+        trial.folder / "test.csv", trial.model("shared", rows, "--vocabulary", vocabulary)
+    )
     named = {code: term for term, code in terms.items()}
     truth = np.column_stack([has(trial.test, named[code]) for code in results.term.values])
     scored = truth.any(axis=0)
@@ -224,7 +272,14 @@ def all_terms(rows):
 
 def main():
     options = arguments(
-        __doc__, needs_data=True, parts="changes,glas,reports,foci", slides=40, develop=0, peers=0, workers=2, keep=""
+        __doc__,
+        needs_data=True,
+        parts="changes,glas,reports,foci",
+        slides=40,
+        develop=0,
+        peers=0,
+        workers=2,
+        keep="",
     )
     with scratch() as folder:
         trial = Trial(options, Path(options.keep or folder))

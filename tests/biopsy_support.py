@@ -1,5 +1,6 @@
 """Slow, obvious twins and made-up inputs that the biopsy tests and benchmarks share."""
 
+import cv2
 import imagecodecs
 import numpy as np
 from scipy import sparse
@@ -170,3 +171,20 @@ def in_other_colours(rgb, primaries=(0.708, 0.292, 0.17, 0.797, 0.131, 0.046), g
 def write_manifest(path, columns, rows):
     path.write_bytes(csv_bytes(columns, rows))
     return path
+
+
+def _banded(change, share):
+    def spoil(rgb):
+        band = (np.abs(np.linspace(-0.5, 0.5, rgb.shape[1])) < share / 2)[:, None]
+        return np.where(band, change(rgb.astype(float)), rgb).astype(np.uint8)
+
+    return spoil
+
+
+SPOILT = {
+    "blur": lambda rgb: cv2.GaussianBlur(rgb, (0, 0), 4),
+    "blue pen": _banded(lambda rgb: rgb * (0.3, 0.45, 0.9), 0.25),
+    "green pen": _banded(lambda rgb: 0.3 * rgb + (10, 90, 50), 0.25),
+    "black pen": _banded(lambda rgb: 0.05 * rgb, 0.25),
+    "fold": _banded(lambda rgb: rgb * np.roll(rgb, 9, axis=1) * np.roll(rgb, -9, axis=0) / 255**2, 0.4),
+}

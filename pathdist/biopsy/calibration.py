@@ -9,22 +9,25 @@ from scipy import optimize
 
 from pathdist.biopsy.rule import (
     FIXED_WEIGHTS,
+    SLIDE_FIELDS,
     Cells,
     Floats,
     Rule,
     best_windows,
-    field_windows,
-    is_slide_sized,
+    field_features,
     logit,
     pool,
+    slide_features,
 )
 from pathdist.miml.bags import Bags, Indices
 from pathdist.miml.predictor import sigmoid
 
-SIMULATED_SLIDES, SIDE = 400, 12
-FOCUS_SIDES = (1, 2, 3, 4, SIDE)
+SLIDE_SIDES, SLIDES_OF_EACH = (6, 12, 30), 160
+FOCUS_SIDES = (1, 2, 3, 4, 6)
 MOST_TISSUES = 6  # a slide is not all alike, and other patients' tissue is the variety at hand
-JITTER = 0.3  # logits: a slide has more fields than a patient has images, and so more extreme ones
+NEW_SHARE = (
+    0.3  # of the variance among a patient's fields: a slide has more, and more extreme, than were seen
+)
 WORTH_OF_SIMULATION = 80  # real slides
 CANDIDATES = 24  # of a slide's fields; the others weigh next to nothing
 MOST_POSITIVES_KEPT = 2000
@@ -95,22 +98,15 @@ class _Statements:
     cells: Bags
     statement: Indices
 
-    @property
-    def is_slide(self) -> NDArray[np.bool_]:
-        return np.array([is_slide_sized(size) for size in self.cases.sizes.tolist()])
-
-    def windows(self, floor: float) -> list[Floats]:
-        """Return (fields, windows) for each slide."""
-        starts, logits = self.cases.starts, self.cases.instances
-        spans = [slice(starts[case], starts[case + 1]) for case in np.flatnonzero(self.is_slide)]
-        return [field_windows(logits[span], self.cells.instances[span].astype(int), floor) for span in spans]
+    def fields(self, case: int) -> tuple[Floats, Cells]:
+        span = slice(*self.cases.starts[case : case + 2])
+        return self.cases.instances[span], self.cells.instances[span]
 
     def logits(self, rule: Rule, term: int) -> Floats:
         """Answer each statement as `annotate` would: its cases first, then those together."""
-        of_cases, weights = _pooled(self.cases) + rule.shift[term], rule.weights[term]
-        of_cases[self.is_slide] = [
-            pool(own @ weights[1:]) + weights[0] for own in self.windows(rule.floor[term])
-        ]
+        of_cases = self.cases.instances[self.cases.starts[:-1]] + rule.shift[term]
+        for case in np.flatnonzero(self.cases.sizes > 1).tolist():
+            of_cases[case] = pool(rule.term_evidence(term, *self.fields(case)))
         return self.gathered(of_cases)
 
     def gathered(self, of_cases: Floats) -> Floats:
@@ -127,7 +123,7 @@ def _pooled(logits: Bags) -> Floats:
 
 def _shift(statements: _Statements, truth: NDArray[np.bool_], expected: float) -> float:
     """The learner saw the term in few fields, but an image is answered as a specimen of its own."""
-    of_images = np.bincount(statements.statement, statements.is_slide) == 0
+    of_images = np.bincount(statements.statement, statements.cases.sizes >= SLIDE_FIELDS) == 0
     logits, truth = statements.gathered(_pooled(statements.cases))[of_images], truth[of_images]
 
     def loss(shift: float) -> float:
@@ -153,26 +149,30 @@ def _slide_weights(
     without, with_it = (_by_patient(cases.instances[taught == y], owners[taught == y]) for y in (0, 1))
     if not (without and with_it):
         return np.array(FIXED_WEIGHTS)
-    has_focus = np.arange(SIMULATED_SLIDES) % 2 == 1
-    simulated = best_windows(_simulated_slides(without, with_it, has_focus, rng), rule.floor[term])
-    slides = list(simulated.reshape(SIMULATED_SLIDES, SIDE**2, -1))
+    slides: list[Floats] = []
+    for side in SLIDE_SIDES:
+        windows = best_windows(_simulated_slides(without, with_it, side, rng), rule.floor[term])
+        slides.extend(slide_features(windows.reshape(SLIDES_OF_EACH, side**2, -1)))
+    has_focus = np.arange(len(slides)) % 2 == 1
     # Weighted to the training data's prevalence, so that one threshold serves images and slides.
-    worth = 2 * WORTH_OF_SIMULATION / SIMULATED_SLIDES * np.where(has_focus, truth.mean(), 1 - truth.mean())
-    real = statements.statement[statements.is_slide]
-    is_certain = ~truth[real] | (np.bincount(statements.statement)[real] == 1)
-    slides += [
-        own for own, certain in zip(statements.windows(rule.floor[term]), is_certain, strict=True) if certain
-    ]
-    labels, worth = np.append(has_focus, truth[real][is_certain]), np.append(worth, np.ones(is_certain.sum()))
+    worth = 2 * WORTH_OF_SIMULATION / len(slides) * np.where(has_focus, truth.mean(), 1 - truth.mean())
+    # Of several slides under one report, it is not known which has the term.
+    labelled, alone = (
+        truth[statements.statement],
+        np.bincount(statements.statement)[statements.statement] == 1,
+    )
+    real = np.flatnonzero((statements.cases.sizes >= SLIDE_FIELDS) & (alone | ~labelled))
+    slides += [field_features(*statements.fields(case), rule.floor[term]) for case in real.tolist()]
+    labels, worth = np.append(has_focus, labelled[real]), np.append(worth, np.ones(len(real)))
     candidates = np.array([_candidates(own) for own in slides])
 
     def loss(weights: Floats) -> float:
-        logits = pool(candidates @ weights[1:], axis=1) + weights[0]
-        pull = np.square(weights - FIXED_WEIGHTS) @ (0.05, 0.5, 0.5, 0.5)
+        logits = pool(candidates @ weights, axis=1)
+        pull = np.square(weights - FIXED_WEIGHTS) @ (0.05, 0.5, 0.5, 0.5, 0.5)
         return worth @ (np.logaddexp(0, logits) - labels * logits) + pull
 
     # No weight is negative, so that a more suspect field never makes a slide less so.
-    bounds = [(None, None), (0.05, None), (0, None), (0, None)]
+    bounds = [(None, None), (0.05, None), (0, None), (0, None), (0, None)]
     return optimize.minimize(loss, FIXED_WEIGHTS, bounds=bounds, method="L-BFGS-B").x
 
 
@@ -182,26 +182,29 @@ def _by_patient(logits: Floats, patients: Indices) -> list[Floats]:
 
 
 def _simulated_slides(
-    without: Sequence[Floats],
-    with_it: Sequence[Floats],
-    has_focus: NDArray[np.bool_],
-    rng: np.random.Generator,
+    without: Sequence[Floats], with_it: Sequence[Floats], side: int, rng: np.random.Generator
 ) -> Floats:
-    """Return (slides, rows, columns): fields of a few patients without the term, and a focus of one with."""
-    slides = rng.normal(0, JITTER, (len(has_focus), SIDE, SIDE))
-    for slide, focal in zip(slides, has_focus, strict=True):
-        tissues = rng.integers(len(without), size=rng.integers(MOST_TISSUES) + 1)
-        logits = rng.choice(np.concatenate([without[patient] for patient in tissues]), slide.shape)
-        if focal:
-            side = FOCUS_SIDES[rng.integers(len(FOCUS_SIDES))]
-            top, left = rng.integers(SIDE - side + 1, size=2)
-            logits[top : top + side, left : left + side] = rng.choice(
-                with_it[int(rng.integers(len(with_it)))], (side, side)
-            )
-        slide += logits
+    """Return (slides, side, side): a few patients' fields without the term, and in every other a focus."""
+    slides = np.empty((SLIDES_OF_EACH, side, side))
+    spread = [
+        np.sqrt(sum(own.var() * len(own) for own in each) / max(sum(map(len, each)) - len(each), 1))
+        for each in (without, with_it)
+    ]
+
+    def drawn(patients: Sequence[Floats], deviation: float, side: int) -> Floats:
+        seen = np.concatenate([own.mean() + (1 - NEW_SHARE) ** 0.5 * (own - own.mean()) for own in patients])
+        return rng.normal(rng.choice(seen, (side, side)), NEW_SHARE**0.5 * deviation)
+
+    for number, slide in enumerate(slides):
+        tissues = rng.integers(len(without), size=rng.integers(MOST_TISSUES) + 1).tolist()
+        slide[:] = drawn([without[patient] for patient in tissues], spread[0], side)
+        if number % 2:
+            size, patient = int(rng.choice(FOCUS_SIDES)), int(rng.integers(len(with_it)))
+            top, left = rng.integers(side - size + 1, size=2)
+            slide[top : top + size, left : left + size] = drawn([with_it[patient]], spread[1], size)
     return slides
 
 
-def _candidates(windows: Floats) -> Floats:
-    best = windows[np.argsort(-windows.sum(axis=1), kind="stable")[:CANDIDATES]]
-    return np.pad(best, [(0, CANDIDATES - len(best)), (0, 0)], constant_values=-1000)
+def _candidates(features: Floats) -> Floats:
+    best = features[np.argsort(-features.sum(axis=1), kind="stable")[:CANDIDATES]]
+    return np.vstack([best, np.tile([0, -1e4, 0, 0, 0], (CANDIDATES - len(best), 1))])

@@ -18,6 +18,7 @@ CELLS = 40  # across a field
 GAPS = 11  # thumbnail pixels within which a single layer of tissue lets light through somewhere
 INKED_SHARE, FOLDED_SHARE = 0.06, 0.1
 INK, FOLD = 0.65, 0.75  # optical densities below which nothing is ink, or a fold
+PLAIN_INK = 1.0
 USUAL_SHARE = 0.995
 _DENSITY = -np.log((np.arange(256) + 8) / 263).astype(np.float32)
 
@@ -88,9 +89,10 @@ class QualityLimits:
     def faults(self, quality: Floats) -> NDArray[np.bool_]:
         """Return (fields, `FAULTS`)."""
         sharpness, ink, density, _ = quality.T
-        pen = ink > self.ink
-        # Ink has smooth edges and is dense, but it is not a blur or a fold.
-        return np.column_stack([(sharpness < self.sharpness) & ~pen, pen, (density > self.density) & ~pen])
+        # Each is named once, though blur also closes the gaps between cells, and ink is smooth and dense.
+        blur = (sharpness < self.sharpness) & (ink <= max(self.ink, PLAIN_INK))
+        pen = (ink > self.ink) & ~blur
+        return np.column_stack([blur, pen, (density > self.density) & ~blur & ~pen])
 
 
 def usable_fields(faults: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -15,7 +15,8 @@ Cells = NDArray[np.integer[Any]]
 
 SHARPNESS = 2.0
 WINDOWS = (1, 2, 3)  # fields along a side
-FIXED_WEIGHTS = (0.0, 0.6, 0.2, 0.2)
+SLIDE_FIELDS = WINDOWS[-1] ** 2  # a case with fewer is part way between an image and a slide
+FIXED_WEIGHTS = (0.0, 0.6, 0.2, 0.2, 0.1)
 FIXED_FLOOR = -3.0
 
 
@@ -41,11 +42,6 @@ def any_of(probability: Floats) -> NDArray[np.float32]:
     return sigmoid(pool(logit(probability))).astype(np.float32)
 
 
-def is_slide_sized(fields: int) -> bool:
-    """Fewer fields than fill the largest window count as so many images."""
-    return fields >= WINDOWS[-1] ** 2
-
-
 def on_grid(logits: Floats, cells: Cells) -> Floats:
     """Lay (fields, ...) out as (..., rows, columns), with -inf where there is no field."""
     grid = np.full((*logits.shape[1:], *(cells.max(axis=0) + 1)), -np.inf)
@@ -69,9 +65,18 @@ def best_windows(grid: Floats, floor: float) -> Floats:
     return np.stack(means, axis=-1)
 
 
-def field_windows(logits: Floats, cells: Cells, floor: float) -> Floats:
-    """Return (fields, `WINDOWS`) for one term's (fields,) logits."""
-    return best_windows(on_grid(logits, cells), floor)[cells[:, 0], cells[:, 1]]
+def slide_features(windows: Floats) -> Floats:
+    """Put 1 before (..., fields, `WINDOWS`), and after them a term that falls with the number of fields.
+
+    The more fields there are, the more suspect the worst of the normal ones will look.
+    """
+    ones = np.ones((*windows.shape[:-1], 1))
+    return np.concatenate([ones, windows, -np.log(max(windows.shape[-2] / SLIDE_FIELDS, 1)) * ones], axis=-1)
+
+
+def field_features(logits: Floats, cells: Cells, floor: float) -> Floats:
+    """Return the `slide_features` of one term's (fields,) logits."""
+    return slide_features(best_windows(on_grid(logits, cells), floor)[cells[:, 0], cells[:, 1]])
 
 
 @dataclass(frozen=True)
@@ -83,14 +88,14 @@ class Rule:
     floor: Floats
     """(terms,): the usual logit of a field without the term."""
     weights: Floats
-    """(terms, 1 + `WINDOWS`): on a slide, an intercept and the weight of each window."""
+    """(terms, 5): those of the `slide_features`."""
     thresholds: NDArray[np.float32]
     positives: list[Floats] | None = None
     """For each term, the held-out probabilities of what has it, in rising order. A fixed rule has none."""
 
     @classmethod
     def fixed(cls, terms: int) -> "Rule":
-        """The rule of a model with no calibration: a slide of one tissue gets that tissue's probability."""
+        """The rule of a model with no calibration."""
         weights, thresholds = np.tile(FIXED_WEIGHTS, (terms, 1)), np.full(terms, THRESHOLD, np.float32)
         return cls(np.zeros(terms), np.full(terms, FIXED_FLOOR), weights, thresholds)
 
@@ -103,11 +108,17 @@ class Rule:
 
     def evidence(self, probability: Floats, cells: Cells) -> Floats:
         """Return (fields, terms) logits that the case shows the term there. ``cells`` lay out the fields."""
-        logits = logit(probability)
-        if not is_slide_sized(len(logits)):
-            return logits + self.shift
-        terms = zip(logits.T, self.floor, self.weights, strict=True)
-        return np.column_stack([field_windows(own, cells, floor) @ w[1:] + w[0] for own, floor, w in terms])
+        by_term = enumerate(logit(probability).T)
+        return np.column_stack([self.term_evidence(term, logits, cells) for term, logits in by_term])
+
+    def term_evidence(self, term: int, logits: Floats, cells: Cells) -> Floats:
+        """A field among others counts for less than it would as an image, unless its neighbours bear it out.
+
+        It never counts for more, so no amount of tissue lifts a slide above its best field.
+        """
+        alone = logits + self.shift[term]
+        among = np.minimum(field_features(logits, cells, self.floor[term]) @ self.weights[term], alone)
+        return alone + (among - alone) * min((len(logits) - 1) / (SLIDE_FIELDS - 1), 1)
 
     def of_case(self, probability: Floats, cells: Cells) -> NDArray[np.float32]:
         """Return (terms,) for an image or a slide, from the learner's (fields, terms)."""

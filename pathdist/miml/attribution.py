@@ -18,7 +18,8 @@ SHARES = np.array([0.01, 0.04, 0.12, 0.3, 0.6, 0.95])
 """How much of a bag may show its term."""
 ROUNDS = 30
 MOSTLY = 0.55
-UNLIKELY = 0.1
+CONVINCING_NATS = 3
+ORDINARY = 0.75  # a score below this share of the negatives' is taken for one of them
 FEWEST_BAGS = 3
 
 
@@ -48,10 +49,12 @@ def attribute(data: TrainingSet, rng: np.random.Generator) -> Attribution:
         positive, negative = (
             Bags(scores, bags.starts).take(np.flatnonzero(data.targets[:, term] == value)) for value in (1, 0)
         )
-        shows = _posteriors(positive, negative.instances)
-        if len(positive) >= FEWEST_BAGS and positive.means(shows)[positive.sizes > 1].mean() < MOSTLY:
+        shows, gain = _posteriors(positive, negative.instances)
+        is_focal = gain > CONVINCING_NATS and positive.means(shows)[positive.sizes > 1].mean() < MOSTLY
+        if is_focal and len(positive) >= FEWEST_BAGS:
+            is_ordinary = positive.instances < np.quantile(negative.instances, ORDINARY)
             is_best = positive.instances == positive.spread(positive.reduce(np.maximum, positive.instances))
-            likely = np.select([is_best | (shows > 0.5), shows < UNLIKELY], [1, 0], np.nan)
+            likely = np.select([is_best | (shows > 0.5), is_ordinary], [1, 0], np.nan)
             targets[targets[:, term] == 1, term] = likely
             found.scores[:, term], found.inherited[term] = scores, False
     return found
@@ -70,14 +73,18 @@ def _held_out_scores(data: TrainingSet, terms: Indices, rng: np.random.Generator
     return scores
 
 
-def _posteriors(positive: Bags, negative: Floats) -> Floats:
+def _posteriors(positive: Bags, negative: Floats) -> tuple[Floats, float]:
     """Return the chance that each instance of the ``positive`` bags shows the term, from its score.
 
     In the negatives' standard deviations, a score is N(0, 1), or N(shift, 1) where the term shows. Each bag
     has one of the `SHARES`, and at least one such instance. EM finds the shift and how common each share is.
+    Also return how much likelier, in nats, that makes the scores than if every instance showed the term.
     """
     scores = (positive.instances - negative.mean()) / (negative.std() + 1e-6)
-    shift, commonness = max(positive.reduce(np.maximum, scores).mean(), 0), np.ones(len(SHARES))
+    shift, commonness = (
+        max(positive.reduce(np.maximum, scores).mean(), 0),
+        np.full(len(SHARES), 1 / len(SHARES)),
+    )
     none = np.outer(positive.sizes, np.log1p(-SHARES))
     for _ in range(ROUNDS):
         odds = (shift * scores - shift**2 / 2).clip(-30, 30)[:, None] + logit(SHARES)
@@ -86,5 +93,7 @@ def _posteriors(positive: Bags, negative: Floats) -> Floats:
         evidence = np.log(commonness * some / -np.expm1(none)) + any_odds + none
         of_share = np.exp(evidence - logsumexp(evidence, axis=1, keepdims=True))
         shows = (positive.spread(of_share / some) * expit(odds)).sum(axis=1)
-        shift, commonness = max(shows @ scores / shows.sum(), 0), of_share.sum(axis=0) + 0.1
-    return shows
+        shift, commonness = max(shows @ scores / shows.sum(), 0), of_share.mean(axis=0) + 1e-3
+    # Both are relative to N(0, 1). Instances that all show a term may well vary more than those without it.
+    of_all = len(scores) * (np.mean(scores**2) - 1 - np.log(scores.var() + 1e-12)) / 2
+    return shows, logsumexp(evidence, axis=1).sum() - of_all

@@ -13,6 +13,7 @@ FOLDS = 3
 USUAL_SHARE = 0.99
 USUAL_QUARTILE_GAPS = 5
 MARGIN = 1.15
+FORGIVEN = 0.25  # of the variation that a learner discounts: it has seen changes only of their own size
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,11 @@ class Novelty:
     def fit(cls, data: TrainingSet, rng: np.random.Generator) -> "Novelty":
         """Set the threshold on held-out patients, since a new patient is always a little unfamiliar."""
 
+        variation = None if data.variation is None else FORGIVEN * data.variation
+
         def fitted(rows: Indices | None = None) -> Scaling:
             sample = data.bags.sample(SAMPLE_INSTANCES, rng, rows)
-            return Scaling.fit(sample.instances, WHITENING, data.variation)
+            return Scaling.fit(sample.instances, WHITENING, variation)
 
         splits = patient_folds(data.groups, FOLDS, rng=rng)
         scores = [cls(fitted(train)).scores(data.bags.take(test)) for train, test in splits]

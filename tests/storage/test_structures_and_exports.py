@@ -24,7 +24,7 @@ from pathdist_storage.readers.pictures import as_displayed
 from pathdist_storage.readers.volumes import VolumeHeader
 from pathdist_storage.results.exports.dicom_seg import labels_seg
 from pathdist_storage.results.exports.dicom_sr import Cluster, clusters_sr
-from pathdist_storage.results.exports.geojson import Regions, regions_geojson
+from pathdist_storage.results.exports.geojson import Finding, Frame, Regions, regions_geojson
 
 FLIP = np.diag([-1.0, -1, 1, 1])
 AXIAL = np.array(
@@ -299,12 +299,18 @@ def test_geojson_polygons_are_valid_and_cover_exactly_their_stored_pixels(stored
     displayed = as_displayed(stored, orientation)
     probabilities = np.array([[0.9, 0.6], [0.2, 0.1], [np.nan, np.nan]])
     box = (0, 0, 10 * displayed.shape[1], 10 * displayed.shape[0])
-    regions = Regions(displayed, box, probabilities, probabilities > 0.5)
-    features = json.loads(regions_geojson([regions], ["角囊肿", "b"], orientation=orientation))["features"]
+    probabilities, findings = probabilities[: stored.max() + 1], [Finding(0, np.array([0]), {})]
+    frame = Frame(box[:1:-1], orientation)
+    written = regions_geojson([Regions(displayed, box)], probabilities, findings, ["角囊肿", "b"], frame)
+    features = json.loads(written)["features"]
+    if 0 in stored:
+        annotation = features.pop(0)
+        assert annotation["properties"]["objectType"] == "annotation"
+        assert annotation["geometry"] == features[0]["geometry"]
     y, x = 10 * np.indices(stored.shape) + 5
     for region, feature in zip([region for region in (0, 1) if region in stored], features, strict=True):
         outline = shapely.from_geojson(json.dumps(feature))
-        assert outline.is_valid
+        assert outline.is_valid and feature["properties"]["objectType"] == "detection"
         assert outline.area == 100 * (stored == region).sum()
         assert np.array_equal(shapely.contains_xy(outline, x, y), stored == region)
         assert feature["properties"].get("classification", {}).get("name") == ("角囊肿", None)[region]

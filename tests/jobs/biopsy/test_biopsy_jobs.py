@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 from pathdist.biopsy import BiopsySettings, describe, in_bag
 from pathdist.biopsy.estimators import make_estimator
 from pathdist.biopsy.pixels import resample_labels
+from pathdist.biopsy.rule import any_of
 from pathdist.errors import RefusedError
 from pathdist.simulate import BIOPSY_TERMS, simulate_biopsy
 from pathdist_jobs import biopsy
@@ -27,7 +28,8 @@ def bag_of(path):
 
 def test_the_job_gives_what_the_estimator_does_in_one_process(trained, tmp_path):
     folder, options = trained
-    training = biopsy.train(folder / "train.csv", tmp_path / "model", settings=SETTINGS, **options)
+    plainly = SETTINGS | {"copies": 0, "inherit_terms": True}
+    training = biopsy.train(folder / "train.csv", tmp_path / "model", settings=plainly, **options)
     results = biopsy.annotate(folder / "test.csv", tmp_path / "model", **options)
     bags, test_bags = ([bag_of(folder / name) for name in each.image.values] for each in (training, results))
     truth = training.truth.sel(term=results.term).values
@@ -36,10 +38,10 @@ def test_the_job_gives_what_the_estimator_does_in_one_process(trained, tmp_path)
     np.testing.assert_allclose(
         results.region_probability, np.vstack(estimator.predict_regions(test_bags)), atol=1e-3
     )
-    np.testing.assert_allclose(
-        results.patient_probability, results.probability.values.reshape(6, 2, -1).mean(1), 1e-5
-    )
-    assert Model(tmp_path / "model").digest == Model(folder / "model").digest
+    pairs = results.probability.values.reshape(6, 2, -1)
+    np.testing.assert_allclose(results.patient_probability, list(map(any_of, pairs)), 1e-5)
+    biopsy.train(folder / "train.csv", tmp_path / "again", settings=SETTINGS, **options)
+    assert Model(tmp_path / "again").digest == Model(folder / "model").digest
 
 
 def test_glass_is_skipped_and_odd_images_are_flagged(trained, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from pathdist.errors import CaseError
 from pathdist_jobs.biopsy.inputs import LAYOUT
 from pathdist_storage.readers import slides
-from pathdist_storage.results.exports.geojson import regions_geojson
+from pathdist_storage.results.exports.geojson import Frame, regions_geojson
 from pathdist_storage.tables.manifest import read_input
 from tests.biopsy_support import write_dicom_slide, write_manifest
 
@@ -65,5 +65,7 @@ def test_a_dicom_slide_of_several_planes_is_refused_by_name(tmp_path, keyword):
 
 
 def test_geojson_states_where_a_scanned_area_starts():
-    frame = json.loads(regions_geojson([], [], offset=(30, 20)))["frame"]
+    frame = json.loads(regions_geojson([], np.empty((0, 1)), [], ["a"], Frame((9, 9), offset=(30, 20))))[
+        "frame"
+    ]
     assert (frame["origin"], frame["offset"]) == ("top left of the scanned area", [30, 20])

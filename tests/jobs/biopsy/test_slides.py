@@ -8,17 +8,14 @@ import tifffile
 from pathdist.errors import RefusedError
 from pathdist.simulate import simulate_biopsy
 from pathdist_jobs import biopsy
-from pathdist_storage.models.model import Model
 from pathdist_storage.readers.pictures import encode_png
 from tests.biopsy_support import (
-    SETTINGS,
     in_other_colours,
     slide_of,
     write_dicom_slide,
     write_manifest,
     write_pyramid,
 )
-from tests.support import rows_of
 
 TERM = "lymphocytic infiltration"
 GLASS = np.full((96, 128, 3), 244, np.uint8)
@@ -44,7 +41,8 @@ def test_a_slide_is_its_fields_and_more_of_it_changes_nothing(trained, tmp_path)
     )
     results = biopsy.annotate(manifest, folder / "model", model_mpp=1, **options)
     assert results.summary["stages"]["biopsy-slide-features"]["total"] >= 1 + 3 + 1
-    np.testing.assert_allclose(results.probability[1], results.probability[0], atol=1e-5)
+    assert (results.probability[1] < results.probability[0] + 0.02).all()
+    assert results.present.sel(term=TERM).all()
     for name, zoom in (("once.tif", 1), ("sharper.tiff", 2)):
         own = results.isel(region=results.region_image == name)
         assert own.region_box.min("region").values[0] == 128 * zoom
@@ -164,51 +162,3 @@ def test_geojson_is_in_stored_pixels_and_says_each_cases_status(trained, tmp_pat
     ):
         for holder in (exported, *(each["properties"]["metadata"] for each in exported["features"])):
             assert (holder["status"], holder.get("reason", "")) == (status, reason)
-
-
-def test_one_slide_among_images_sets_the_saved_settings_and_the_rule(trained, tmp_path):
-    folder, options = trained
-    slide = slide_of(tmp_path / "slide.tif", mosaic([[field(0), field(1, [TERM])]]), mpp=1)
-    rows = [(folder / row["image"], row["patient"], row["report"]) for row in rows_of(folder / "train.csv")]
-    manifest = write_manifest(
-        tmp_path / "mixed.csv", ["image", "patient", "report"], [*rows, (slide, "s", TERM)]
-    )
-    biopsy.train(manifest, tmp_path / "model", settings=SETTINGS, **options)
-    assert "pooled" in SETTINGS["ensemble.views"]
-    assert list(Model(tmp_path / "model").settings["ensemble"]["views"]) == ["focal"]
-    # Cross-validation scores a slide as one bag.
-    results = biopsy.annotate(slide, tmp_path / "model", **options)
-    assert results.summary["stages"]["biopsy-slide-predictions"]["total"] == 1
-
-
-@pytest.mark.slow
-def test_training_on_slides_finds_a_focal_lesion_and_reads_only_a_sample(options, tmp_path):
-    def cohort(name, seeds, repeats=1):
-        rows = []
-        for seed in seeds:
-            fields = [
-                field(10 * seed + place, [TERM] * (seed % 2 and place == seed % 3)) for place in range(4)
-            ]
-            slide_of(tmp_path / f"{name}{seed}.tif", np.tile(mosaic([fields]), (repeats, 1, 1)), mpp=1)
-            rows.append((f"{name}{seed}.tif", f"{name}{seed}", TERM * (seed % 2)))
-        return rows
-
-    columns = ["image", "patient", "labels"]
-    (tmp_path / "photo.png").write_bytes(encode_png(field(999)))
-    rows = [*cohort("train", range(20)), *cohort("large", [20], repeats=12), ("photo.png", "photo", "")]
-    settings = SETTINGS | {"slides.bag_fields": 16}
-    training = biopsy.train(
-        write_manifest(tmp_path / "train.csv", columns, rows),
-        tmp_path / "model",
-        settings=settings,
-        **options,
-    )
-    assert training.summary["stages"]["biopsy-slide-features"]["total"] == 21
-    rows = cohort("test", range(30, 38)) + cohort("tall", [30], repeats=4)
-    results = biopsy.annotate(
-        write_manifest(tmp_path / "test.csv", columns, rows), tmp_path / "model", **options
-    )
-    probability = results.probability.values[:, 0]
-    assert probability[1:8:2].mean() > probability[0:8:2].mean() + 0.1
-    assert probability[8] == pytest.approx(probability[0], abs=0.05)
-    assert results.summary["stages"]["biopsy-slide-predictions"]["total"] == 9

@@ -13,7 +13,6 @@ from pathdist.errors import RefusedError
 from pathdist.miml import GPMIML, MIMLSVM, SMIMLGP, BagOfFeaturesSVM, CitationKNN, TermRouter, View, citation
 from pathdist.miml.bags import Bags, TrainingSet
 from pathdist.miml.hausdorff import Hausdorff
-from pathdist.miml.predictor import gather_probabilities
 from pathdist.miml.views import Basis
 from pathdist_storage.encoding import codec
 from tests.biopsy_support import planted_bags
@@ -138,7 +137,7 @@ def test_the_block_that_holds_the_signal_gets_the_weight():
 
 def test_the_basis_reproduces_the_centred_kernel_where_every_instance_is_a_landmark():
     bags = Bags.of(BAGS[:8])
-    basis = Basis.fit(View(), bags, 256, np.random.default_rng(0))
+    basis = Basis.fit(View(), TrainingSet(bags, Y[:8], np.arange(8)), 256, np.random.default_rng(0))
     points = (bags.instances - bags.instances.mean(axis=0)) / bags.instances.std(axis=0)
     centring = np.eye(len(points)) - 1 / len(points)
     gram = (
@@ -170,14 +169,6 @@ def test_references_and_citers_vote_as_worked_by_hand(monkeypatch):
     learner = CitationKNN(references=1).fit(bags, [[0], [0], [0], [0], [1], [1]])
     # At 6 the reference is 3. The third neighbours of 3, 10 and 20 are 3, 9 and 18 away; 5.9 is within all.
     assert learner.predict_proba([[[5.9]]])[0, 0] == pytest.approx((2 + 2.5 / 7) / (4 + 1))
-
-
-def test_more_images_do_not_raise_a_patients_or_a_slides_probability():
-    fields = np.random.default_rng(0).random((8, 2))
-    for share in (1, 0.25):
-        expected = np.sort(fields, axis=0)[-int(8 * share) :].mean(axis=0)
-        np.testing.assert_allclose(gather_probabilities(np.tile(fields, (30, 1)), top_share=share), expected)
-    assert gather_probabilities([[0.9], [0.1]], [1, 7], 0.25) == pytest.approx([0.5])
 
 
 def test_scikit_learn_can_cross_validate_a_learner():

@@ -15,7 +15,7 @@ def slides_apart():
 
 def test_scaling_landmarks_and_novelty_see_every_slide():
     data, rng = TrainingSet.of(slides_apart(), np.arange(SLIDES)[:, None] % 2), np.random.default_rng(0)
-    kernel = Basis.fit(VIEWS["local"], data.bags, 256, rng).kernel
+    kernel = Basis.fit(VIEWS["local"], data, 256, rng).kernel
     np.testing.assert_allclose(kernel.scaling.centre, 1 / SLIDES, rtol=0.1)
     assert len(set(kernel.landmarks.argmax(axis=1))) > 0.9 * SLIDES
     np.testing.assert_allclose(Novelty.fit(data, rng).scaling.centre, 1 / SLIDES, rtol=0.1)
