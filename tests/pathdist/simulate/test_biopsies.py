@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from pathdist.reports import find_terms
+from pathdist.reports.skin_terms import SKIN_VOCABULARY
 from pathdist.simulate import BIOPSY_TERMS, simulate_biopsy, simulate_report
 
 
@@ -10,6 +11,24 @@ def test_mask_holds_exactly_the_terms_asked_for(terms):
     biopsy = simulate_biopsy(terms, shape=(150, 210), rng=np.random.default_rng(0))
     assert biopsy.rgb.shape == (150, 210, 3)
     assert [BIOPSY_TERMS[value - 1] for value in np.unique(biopsy.mask)[1:]] == list(terms)
+
+
+def test_opposite_terms_lie_side_by_side():
+    terms = ["acanthosis", "thin spinous layer"]
+    mask = simulate_biopsy(terms, rng=np.random.default_rng(0)).mask
+    thick, thin = ((mask == BIOPSY_TERMS.index(term) + 1).sum(axis=0) for term in terms)
+    assert not (thick * thin).any()
+    assert np.median(thick[thick > 0]) > 3 * np.median(thin[thin > 0])
+
+
+def test_a_report_names_only_the_terms_considered():
+    rng, considered = np.random.default_rng(0), ["horn cyst", "follicular plug"]
+    reports = [simulate_report(["acanthosis"], considered=considered, rng=rng) for _ in range(20)]
+    assert {found.term for report in reports for found in find_terms(report)} == {"acanthosis", *considered}
+
+
+def test_every_term_of_the_vocabulary_can_be_simulated():
+    assert sorted(BIOPSY_TERMS) == sorted(term.name for term in SKIN_VOCABULARY.terms)
 
 
 def test_the_seed_decides_the_picture():
