@@ -28,7 +28,7 @@ def test_a_report_names_only_the_terms_considered():
 
 
 def test_every_term_of_the_vocabulary_can_be_simulated():
-    assert sorted(BIOPSY_TERMS) == sorted(term.name for term in SKIN_VOCABULARY.terms)
+    assert sorted(BIOPSY_TERMS) == sorted(SKIN_VOCABULARY.terms)
 
 
 def test_the_seed_decides_the_picture():
