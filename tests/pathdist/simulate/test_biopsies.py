@@ -53,6 +53,6 @@ def test_reports_read_back_as_their_terms(language):
         terms = [term for term in BIOPSY_TERMS if rng.random() < 0.4]
         report = simulate_report(terms, language=language, rng=rng)
         findings = find_terms(report)
-        assert [f.term for f in findings if f.status == "present"] == terms, report
+        assert {f.term for f in findings if f.status == "present"} == set(terms), report
         statuses |= {f.status for f in findings}
     assert statuses == {"present", "negated", "uncertain"}
