@@ -1,35 +1,52 @@
-"""How far a negation or a hedge reaches. All text here is lower case."""
+"""The sixth stage: how far a negation or a hedge reaches in prose. All text here is folded."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import IntEnum, auto
+from typing import NamedTuple
 
-from pathdist.reports import cues as cues
+from pathdist.reports.cues import Cues
+from pathdist.reports.mentions import MASK, Mention, Reading
+from pathdist.reports.text import HAN, HAN_CHARACTER
 
-Span = tuple[int, int]
 Reach = bool | None  # None where the sentence can be read both ways
 
-_MASK = "§"  # stands for each character of a mention, so that a term's own words end no scope
+# Of two cues that are as long as each other, the kind named first here wins.
+_KINDS = (
+    "not a cue", "hedge after", "hedge", "negation after", "negation", "hearsay after", "hearsay", "withdrawn",
+    "sought", "sought after",
+)  # fmt: skip
+_SIGNS = {
+    "hedge after": re.compile(r"\(\?\)|\(?(?:±|\+/-)\)|(?<=[^\s(,:])\?(?! ?no\b)| \?$"),
+    "hedge": re.compile(r"(?<![^\s(,:])\?(?= ?[^\W\d])(?! ?no\b)|(?:±|\+/-)(?!\))"),
+    "negation after": re.compile(r"\( ?- ?\)|[=?-] ?(?:no|nil|neg)(?= *(?:$|[.,;)]))"),
+}
+_HAS_SIGN = re.compile(r"[?±+=-]")
+
+# Patterns, in which <kind> stands for the cues of that kind.
+_STOP = r"[;!?。\n]|(?<!\be\.g)(?<!\bi\.e)\.(?!\d|[ge]\.)| - |<stop>"
+_VERB = r"<verb>(?! of)"
+_LIST_END = r"<verb|without|with|and>"
+_SEPARATOR = r",? ?<and|or>|[,、/&]"
+_AND = r"<and>|&"
+_NEW_PHRASE = r"(?<!increase )<new phrase>|:"
+_ASIDE = r"\([^()]*\)|, however,(?= <linking> )"
+_LINK = r"(?:<linking>|[ :(=,-])*$"
+# Chinese typists put a space for a comma.
+_PAUSE = rf"(?<=[{HAN}])(?<![无见显疑确及和与或伴]) (?=[{HAN}])(?!<and|or|negation after|hedge after>)"
 
 
-class Reading(IntEnum):
-    """What a sentence says of one mention. Of several mentions, the first kind here decides."""
-
-    PRESENT = auto()
-    UNCERTAIN = auto()
-    NEGATED = auto()
-    NEGATED_IN_PART = auto()  # "no parakeratosis at the margin"
-    HEARSAY = auto()  # the clinical history, or an earlier biopsy
-
-
-@dataclass(frozen=True)
-class Mention:
-    """Where a term is named. Cues inside it are the term's own words, unless they are in one of its gaps."""
-
+class _Cue(NamedTuple):
+    kind: str
+    follows: bool
+    """Whether it is said of what came before it."""
     start: int
     end: int
-    gaps: tuple[Span, ...] = ()
+    words: str
+
+    @property
+    def is_chinese(self) -> bool:
+        return bool(HAN_CHARACTER.match(self.words))
 
 
 @dataclass(frozen=True)
@@ -49,172 +66,236 @@ class _Item:
 
     @property
     def starts_with_term(self) -> bool:
-        return _MASK in self.earlier[0]
-
-    @property
-    def interrupted(self) -> bool:
-        return any(map(cues.ATTACHED.search, self.earlier)) or any(map(cues.ASSERTED.match, self.earlier[1:]))
-
-    @property
-    def ends_in_or(self) -> bool:
-        return bool(cues.OR.search(cues.LIST_END.split(self.rest, maxsplit=1)[0]))
+        return MASK in self.earlier[0]
 
 
-def read(text: str, mentions: Sequence[Mention]) -> list[Reading]:
-    """Return what ``text``, a sentence or a few, says of each mention in it."""
-    found = list(cues.ENGLISH_CUE.finditer(text))
-    if not text.isascii() or cues.OTHER_SIGNS.search(text):
-        found = sorted([*found, *cues.OTHER_CUE.finditer(text)], key=re.Match.start)
-    found = [cue for cue in found if cue.lastgroup != "pseudo"]
-    if not found:
-        return [Reading.PRESENT] * len(mentions)
-    masked = cues.PAUSE.sub(",", text)
-    for mention in mentions:
-        masked = masked[: mention.start] + _MASK * (mention.end - mention.start) + masked[mention.end :]
-    return [_reading(text, masked, mention, mentions, found) for mention in mentions]
+class Statement:
+    """One line of prose, from ``start`` to ``end`` in a sentence whose mentions are masked in ``hidden``."""
 
+    def __init__(
+        self, text: str, hidden: str, span: tuple[int, int], mentions: Sequence[Mention], cues: Cues
+    ) -> None:
+        self._text, self._mentions, self._regex = text, mentions, cues.regex
+        self._start, self._end = span
+        line = text[self._start : self._end]
+        found = cues.find(_KINDS, line)
+        if _HAS_SIGN.search(line):
+            found += [(kind, sign) for kind, regex in _SIGNS.items() for sign in regex.finditer(line)]
+        self._cues = []
+        for kind, cue in sorted(found, key=lambda each: each[1].start()):
+            start, end = self._start + cue.start(), self._start + cue.end()
+            if kind != "not a cue":
+                self._cues.append(
+                    _Cue(kind.removesuffix(" after"), kind.endswith(" after"), start, end, cue[0])
+                )
+            elif MASK not in hidden[start:end]:
+                hidden = hidden[:start] + "x" * (end - start) + hidden[end:]
+        for pause in () if line.isascii() else self._regex(_PAUSE).finditer(text, *span):
+            if hidden[pause.start()] != MASK:
+                hidden = f"{hidden[: pause.start()]},{hidden[pause.end() :]}"
+        self._masked = hidden
 
-def _reading(
-    text: str, masked: str, mention: Mention, mentions: Sequence[Mention], found: Sequence[re.Match[str]]
-) -> Reading:
-    said: list[tuple[str, re.Match[str]]] = []
-    for cue in found:
-        kind, _, after = str(cue.lastgroup).partition("_")
-        if mention.start <= cue.start() < mention.end:
-            reaches: Reach = any(start <= cue.start() < end for start, end in mention.gaps)
-        elif masked[cue.start()] == _MASK and not _shared(text, cue, mentions):
-            reaches = False
-        elif kind == "hearsay":
-            reaches = cue.end() <= mention.start and not any(
-                end.search(masked, cue.end(), mention.start) for end in (cues.STOP, cues.OWN_FINDINGS)
-            )
-        elif after:
-            reaches = cue.start() >= mention.end and _reaches_back(masked, mention, cue)
-        else:
-            reaches = cue.end() <= mention.start and _reaches_on(text, masked, mention, cue)
-        if reaches is not False:
-            said.append((kind if reaches else "hedge", cue))
-    kinds = [kind for kind, _ in said]
-    if "hearsay" in kinds:
-        return Reading.HEARSAY
-    if not kinds:
-        return Reading.PRESENT
-    # "No features suggestive of X" denies it; "possibly no X" does not.
-    if kinds[0] == "hedge" or (kinds[-1] == "hedge" and said[-1][1].start() >= mention.start):
-        return Reading.UNCERTAIN
-    if kinds.count("negation") > 1 and said[-1][1].start() >= mention.start and not cues.OR.search(masked):
-        return Reading.UNCERTAIN
-    start = max((stop.start() for stop in cues.STOP.finditer(masked, 0, mention.start)), default=0)
-    end = stop.start() if (stop := cues.STOP.search(masked, mention.end)) else len(masked)
-    return Reading.NEGATED_IN_PART if cues.ONE_PART.search(masked, start, end) else Reading.NEGATED
+    def _has(self, pattern: str, text: str) -> bool:
+        return bool(self._regex(pattern).search(text))
 
+    def _clause_before(self, position: int) -> str:
+        return self._regex(_STOP).split(self._masked[self._start : position])[-1]
 
-def _shared(text: str, cue: re.Match[str], mentions: Sequence[Mention]) -> bool:
-    """Whether a term's own first word governs a list too: "no granular layer or parakeratosis"."""
-    return any(m.start == cue.start() and re.match(r",? n?or |[或及和、]", text[m.end :]) for m in mentions)
+    def _clause_after(self, position: int) -> str:
+        return self._regex(_STOP).split(self._masked[position : self._end], maxsplit=1)[0]
 
+    def is_about_one_place(self, mention: Mention) -> bool:
+        return self._has(
+            "<one place>", f"{self._clause_before(mention.start)} {self._clause_after(mention.end)}"
+        )
 
-def _reaches_on(text: str, masked: str, mention: Mention, cue: re.Match[str]) -> Reach:
-    """Whether a cue governs a later mention."""
-    between = cues.ASIDE.sub("", masked[cue.end() : mention.start]).lstrip(": ")
-    if cue[0] in ("non", "非"):
-        return between in ("", "-")
-    if ")" in between or cues.STOP.search(between) or cues.VERB.search(between):
-        return False
-    *earlier, own = cues.SEPARATOR.split(between)
-    if cues.NEW_PHRASE.search(own) and (earlier or cues.NEW_PHRASE.split(own)[0].strip()):
-        return False
-    if attached := cues.ATTACHED.search(own):  # "no hyperkeratosis with parakeratosis" reads both ways
-        follows_term = _MASK in own[: attached.start()] and not cues.ASSERTED.match(own, attached.end())
-        return None if follows_term else False
-    if not earlier:
-        return True
-    words = text[mention.start : mention.end]
-    item = _Item(
-        before=cues.STOP.split(masked[: cue.start()])[-1],
-        earlier=earlier,
-        separators=cues.SEPARATOR.findall(between),
-        rest=cues.STOP.split(masked[mention.end :], maxsplit=1)[0],
-        asserted=bool(cues.ASSERTED.match(own + words)),
-        is_clause=bool(mention.gaps and cues.PREDICATE.search(words)),
-    )
-    return _in_english_list(item, cue) if cue[0].isascii() else _in_chinese_list(item, cue)
+    def read(self, mention: Mention, *, is_label: bool = False) -> Reading:
+        """Return what the line says of a mention. Of a field's label, only the words before it speak."""
+        said: list[tuple[str, _Cue]] = []
+        for cue in self._cues:
+            is_last_answer = self._masked[self._start : cue.start].rstrip().endswith(":")
+            if is_label and (cue.start >= mention.end or is_last_answer):
+                continue
+            if (reaches := self._reaches(cue, mention)) is not False:
+                said.append((cue.kind if reaches else "hedge", cue))
+        kinds = {kind for kind, _ in said}
+        if "withdrawn" in kinds:
+            return Reading.NEGATED
+        if "hearsay" in kinds:
+            return Reading.HEARSAY
+        said = [(kind, cue) for kind, cue in said if kind != "sought"]
+        if not said:
+            if kinds and not is_label:
+                return self._result_of_search(mention)
+            return Reading.PRESENT
+        (first, _), (last, last_cue) = said[0], said[-1]
+        # "No features suggestive of X" denies it; "possibly no X" does not.
+        if first == "hedge" or (last == "hedge" and last_cue.start >= mention.start):
+            return Reading.UNCERTAIN
+        is_denied_twice = sum(kind == "negation" for kind, _ in said) > 1 and last_cue.start >= mention.start
+        if is_denied_twice and not self._has("<or>", self._masked[self._start : self._end]):
+            return Reading.UNCERTAIN
+        return Reading.NEGATED_IN_PART if self.is_about_one_place(mention) else Reading.NEGATED
 
+    def _result_of_search(self, mention: Mention) -> Reading:
+        """A stain for X says nothing of X until its result does."""
+        result = self._regex("(?P<no>(?:<sighting> )?(?:<no>|<without> ))|(?P<yes><yes|sighting>)").search(
+            self._masked, mention.end, self._end
+        )
+        if result and result["yes"]:
+            return Reading.PRESENT
+        return Reading.NEGATED if result and result["no"] else Reading.UNANSWERED
 
-def _in_english_list(item: _Item, cue: re.Match[str]) -> Reach:
-    """A list that closes with "or" is denied whole. Without one, any sign of a new statement ends it."""
-    if cues.OR.search(item.separators[-1]):
-        return True
-    if item.interrupted or item.is_clause:
-        return False
-    if item.ends_in_or:
-        return not (item.asserted and cues.AND.search(item.separators[-1]))
-    if item.asserted or any(map(cues.OR.search, item.separators)):
-        return False
-    is_hedge = cue.lastgroup == "hedge"
-    if (is_hedge or cue[0] == "not") and not item.starts_with_term:  # "margins not involved, acanthosis"
-        return False
-    if verb := cues.OWN_VERB.match(item.rest):  # "no atypia and acanthosis is present"
-        alone = len(item.earlier) == 1 and (verb["singular"] or item.has_comma)
-        if alone or ":" in verb[0] or cues.VERB.search(item.before):
+    def _reaches(self, cue: _Cue, mention: Mention) -> Reach:
+        if mention.start <= cue.start < mention.end:
+            # In "the granular layer is absent" the cue ends in the term's own word.
+            last = cue.end - 1 if cue.follows and cue.kind == "negation" else cue.start
+            return any(start <= last < end for start, end in mention.gaps)
+        if self._masked[cue.start] == MASK and not self._is_shared(cue):
             return False
-    if not item.has_comma:
-        return True
-    if is_hedge or item.separators == [", and"] or item.before.endswith("in the "):  # "absence of X, Y"
-        return False
-    if _MASK not in item.before or cue[0].endswith(("for", ":")):
-        return True
-    # A negation in the middle of a list of findings: "hyperkeratosis, no parakeratosis, acanthosis".
-    return False if item.before.rstrip().endswith(",") else None
+        if cue.follows:
+            return cue.start >= mention.end and self._reaches_back(cue, mention)
+        if cue.start >= mention.start:
+            return False
+        between = self._masked[cue.end : mention.start]
+        if cue.kind == "hearsay":
+            return not self._has(f"{_STOP}|<own findings>", between) and (
+                ")" not in between or "(" in between
+            )
+        if cue.kind == "withdrawn":
+            return not self._has(f"{_STOP}|<replaced by>", between)
+        return self._reaches_on(cue, mention)
 
+    def _is_shared(self, cue: _Cue) -> bool:
+        """Whether a term's own first word governs a list too: "no granular layer or parakeratosis"."""
+        goes_on = self._regex(f",? ?<or>|(?=[{HAN}])<and>|、")
+        return any(m.start == cue.start and goes_on.match(self._text, m.end) for m in self._mentions)
 
-def _in_chinese_list(item: _Item, cue: re.Match[str]) -> Reach:
-    """The enumeration comma and the conjunctions go on with a list; a plain comma starts a statement."""
-    last = item.separators[-1]
-    if item.has_comma:
-        closes = cues.OR.search(last) or (item.ends_in_or and "," not in cues.OR.split(item.rest)[0])
-        return bool(closes) and item.starts_with_term and not item.interrupted
-    if cues.OR.search(last):
-        return True
-    if item.interrupted:
-        return False
-    if cues.AND.search(last):
-        return cue.lastgroup == "negation" or item.starts_with_term
-    return not (item.asserted or item.rest.startswith(("明显", "显著", "可见")))
+    def _reaches_on(self, cue: _Cue, mention: Mention) -> Reach:
+        """Whether a cue governs a later mention."""
+        between = self._regex(_ASIDE).sub("", self._masked[cue.end : mention.start]).lstrip(": ")
+        if cue.words in ("non", "非"):
+            return between in ("", "-")
+        if ")" in between or self._has(_STOP, between):
+            return False
+        if cue.words[0].isdigit():  # "0/12 nodes show carcinoma"
+            return not self._has(_SEPARATOR, between)
+        if self._has(_VERB, between):
+            return False
+        *earlier, own = self._regex(_SEPARATOR).split(between)
+        place, *new_phrases = self._regex(_NEW_PHRASE).split(own)
+        if new_phrases and (earlier or place.strip()):  # "no atypia in the acanthotic epidermis"
+            return False
+        if attached := self._regex("<with>").search(own):  # "no hyperkeratosis with parakeratosis"
+            is_finding = self._is_asserted(own[attached.end() :])
+            return None if MASK in own[: attached.start()] and not is_finding else False
+        if not earlier:
+            return True
+        words = self._text[mention.start : mention.end]
+        item = _Item(
+            before=self._clause_before(cue.start),
+            earlier=earlier,
+            separators=self._regex(_SEPARATOR).findall(between),
+            rest=self._clause_after(mention.end),
+            asserted=self._is_asserted(own + words),
+            is_clause=bool(mention.gaps) and self._has("<predicate>$", words),
+        )
+        return self._in_chinese_list(item, cue) if cue.is_chinese else self._in_list(item, cue)
 
+    def _is_asserted(self, item: str) -> bool:
+        """Whether an item starts as a finding does, and not as one more thing denied."""
+        return bool(self._regex(" *<starts a finding>").match(item))
 
-def _reaches_back(masked: str, mention: Mention, cue: re.Match[str]) -> Reach:
-    """Whether a cue governs an earlier mention."""
-    whole = cues.ASIDE.sub("", masked[mention.end : cue.start()])
-    between = cues.LINKING.sub("", whole, count=1)
-    link = whole[len(between) :]
-    if re.fullmatch(f" with {_MASK}+", between) and cues.SINGULAR.search(link):
-        return True
-    if "," in link and not cue[0].startswith(("待", "可能", "不")) and not cue[0].isascii():
-        return False
-    if any(re.search(cue, between) for cue in (cues.STOP, cues.VERB, cues.ATTACHED, r"[(:]")):
-        return False
-    separators = cues.SEPARATOR.findall(between)
-    if not separators:
-        # In "acanthosis suggesting psoriasis is possible" the cue is about something else.
-        other = re.search(r"\b(?:[a-z]+ing|that|without|no|for|to)\b", between)
-        return not other and (between.isascii() or len(between.strip(_MASK)) <= 3)
-    if cues.SINGULAR.search(link) and not cues.OR.search(separators[-1]):
-        return False
-    if not cue[0][-1].isalpha() or ":" in link or "(" in link:  # a sign or a form's answer is for one item
-        return False
-    every = bool(cues.ALL.search(link))
-    joined = bool(cues.AND.search(separators[-1]) or cues.OR.search(separators[-1]))
-    if not cue[0].isascii():
-        if "," in between:
-            return None if every and between.endswith(_MASK) else False
-        return True if every or joined else (None if between.endswith(_MASK) else False)
-    if not joined or separators == [", and"]:
-        return False
-    before = cues.STOP.split(masked[: mention.start])[-1]
-    if verbs := list(cues.VERB.finditer(before)):
-        # "Shows X, and Y and Z are absent": X belongs to the first verb, Y does not.
-        return "," in before[verbs[-1].end() :] and not any("," in mark for mark in separators)
-    if not cues.ASSERTED.match(cues.SEPARATOR.split(before)[-1]) or (every and "," not in between):
-        return True
-    return None if every else False
+    def _is_interrupted(self, item: _Item) -> bool:
+        attached = any(self._has("<with>", earlier) for earlier in item.earlier)
+        return attached or any(map(self._is_asserted, item.earlier[1:]))
+
+    def _ends_in_or(self, item: _Item) -> bool:
+        return self._has("<or>", self._regex(_LIST_END).split(item.rest, maxsplit=1)[0])
+
+    def _in_list(self, item: _Item, cue: _Cue) -> Reach:
+        """A list that closes with "or" is denied whole. Without one, any sign of a new statement ends it."""
+        if self._has("<or>", item.separators[-1]):
+            return True
+        if self._is_interrupted(item) or item.is_clause:
+            return False
+        if self._ends_in_or(item):
+            return not (item.asserted and self._has(_AND, item.separators[-1]))
+        if item.asserted or any(self._has("<or>", separator) for separator in item.separators):
+            return False
+        is_hedge = cue.kind == "hedge"
+        if (is_hedge or cue.words == "not") and not item.starts_with_term:  # "not involved, acanthosis"
+            return False
+        # "No atypia and acanthosis is present"
+        if verb := self._regex(" *(?:(<singular>)|<own verb>|:)").match(item.rest):
+            alone = len(item.earlier) == 1 and (verb[1] or item.has_comma)
+            if alone or ":" in verb[0] or self._has(_VERB, item.before):
+                return False
+        if not item.has_comma:
+            return True
+        if is_hedge or item.separators == [", and"] or item.before.endswith("in the "):  # "absence of X, Y"
+            return False
+        if MASK not in item.before or cue.words.endswith(("for", ":")):
+            return True
+        # A negation in the middle of a list of findings: "hyperkeratosis, no parakeratosis, acanthosis".
+        return False if item.before.rstrip().endswith(",") else None
+
+    def _in_chinese_list(self, item: _Item, cue: _Cue) -> Reach:
+        """The enumeration comma and the conjunctions go on with a list; a plain comma starts a statement."""
+        last_is_or = self._has("<or>", item.separators[-1])
+        if item.has_comma:
+            closes = last_is_or or (
+                self._ends_in_or(item) and "," not in self._regex("<or>").split(item.rest)[0]
+            )
+            return closes and item.starts_with_term and not self._is_interrupted(item)
+        if last_is_or:
+            return True
+        if self._is_interrupted(item):
+            return False
+        if self._has(_AND, item.separators[-1]):
+            return cue.kind == "negation" or item.starts_with_term
+        return not (item.asserted or self._regex("<own verb>").match(item.rest))
+
+    def _reaches_back(self, cue: _Cue, mention: Mention) -> Reach:
+        """Whether a cue governs an earlier mention."""
+        whole = self._regex(_ASIDE).sub("", self._masked[mention.end : cue.start])
+        if self._has(_STOP, whole.rstrip(" -")):
+            return False
+        between = self._regex(_LINK).sub("", whole, count=1)
+        link = whole[len(between) :]
+        is_singular = self._has("<singular>", f"{link} {cue.words.partition(' ')[0]}")
+        if is_singular and self._regex(f" <with> {MASK}+").fullmatch(between):
+            return True
+        if "," in link and cue.is_chinese and not cue.words.startswith(("待", "可能", "不")):
+            return False
+        if "," in link and cue.words.endswith("ly") and self._masked[cue.end : cue.end + 1] == ",":
+            return False
+        if self._has(f"{_VERB}|<with>|[(:]", between):
+            return False
+        separators = self._regex(_SEPARATOR).findall(between)
+        if not separators:
+            # In "acanthosis suggesting psoriasis is possible" the cue is about something else.
+            words = between.strip(MASK)
+            if self._has("<other subject|one place>", words) and not self._has("^ <preposition>", words):
+                return False
+            return not self._has("<other subject>", words) and (not cue.is_chinese or len(words) <= 3)
+        last_is_or = self._has("<or>", separators[-1])
+        if is_singular and not last_is_or:
+            return False
+        if not cue.words[-1].isalpha() or not cue.words[0].isalpha() or ":" in link or "(" in link:
+            return False  # a sign or a form's answer is for one item
+        every = self._has("<plural>", f"{link} {cue.words.partition(' ')[0]}")
+        joined = last_is_or or self._has(_AND, separators[-1]) or separators[-1] == "/"
+        if cue.is_chinese:
+            if "," in between:
+                return None if every and between.endswith(MASK) else False
+            return True if every or joined else (None if between.endswith(MASK) else False)
+        if not joined or separators == [", and"]:
+            return False
+        before = self._clause_before(mention.start)
+        if verbs := list(self._regex(_VERB).finditer(before)):
+            # "Shows X, and Y and Z are absent": X belongs to the first verb, Y does not.
+            return "," in before[verbs[-1].end() :] and not any("," in mark for mark in separators)
+        if not self._is_asserted(self._regex(_SEPARATOR).split(before)[-1]) or (every and "," not in between):
+            return True
+        return None if every else False

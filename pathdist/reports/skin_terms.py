@@ -2,7 +2,8 @@
 
 import re
 
-from pathdist.reports.vocabulary import HAN, Term, Vocabulary
+from pathdist.reports.text import HAN
+from pathdist.reports.vocabulary import Term, Vocabulary
 
 # What may stand between a structure and what is said of it: "granular layer [is not clearly] thickened".
 _LINK = (

@@ -1,50 +1,28 @@
-"""Terms in a report's text: which are present, which are denied and which are uncertain."""
+"""The last stage: from all that a report says of a term to whether it is present, denied or uncertain."""
 
-import re
-import unicodedata
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from pathdist.reports.scope import Mention, Reading, read
+from pathdist.reports.mentions import Reading
+from pathdist.reports.parts import Parts, parts_named
+from pathdist.reports.reading import PLACEHOLDER, Read, Said, read_report
 from pathdist.reports.skin_terms import SKIN_VOCABULARY
-from pathdist.reports.vocabulary import HAN, Index, Matcher, Vocabulary, fold
+from pathdist.reports.vocabulary import Vocabulary
 from pathdist.settings import require
 
 Status = Literal["present", "negated", "uncertain"]
 
+NO_SUCH_PART = "the report has no such part"
+# Within so many characters, two spellings of a term are two questions: "Lymphatic: yes. Venous: no."
+NEIGHBOURING_FIELDS = 150
+
 _STATUS: dict[Reading, Status] = {
     Reading.PRESENT: "present",
-    Reading.UNCERTAIN: "uncertain",
     Reading.NEGATED: "negated",
     Reading.NEGATED_IN_PART: "negated",
-    Reading.HEARSAY: "uncertain",
 }
-
-EVIDENCE_MARGIN = 80
-_FULL_LINE = 60
-_LONGEST_SENTENCE = 1000
-
-_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\ufeff]")
-_LIGATURE = re.compile("[\ufb00-\ufb06]")
-_BULLET = re.compile(r"(?:[-*•·–]|\(?\d{1,2}[.)、）]|\(?[a-zA-Z][.)] |[①-⑳]|（\d+）) ?")
-_NEGATIVE_HEADING = re.compile(
-    r"(?:\b(?:no|not|negatives?|absent|without)\b|未见|无|阴性)[^.:：]{0,30}[:：]$", re.I
-)
-_OPEN_END = re.compile(
-    r"(?:[,，、(（/]|(?<!: )(?<!:)\b(?:no|not|nor|or|and|of|for|the|an|any|is|are|was|were|be|with|without|"
-    r"shows?|significant|definite|obvious|possible|probable|cannot|may|granular|basal|spinous|lymphocytic|"
-    r"horn|cell)|[及和与或伴未]|(?<![:：])(?<!: )(?:未见|无|可疑)(?:明显|明确|明)?)$",
-    re.I,
-)
-_OPEN_START = re.compile(
-    r"(?:or|nor|and|is|are|was|were|of|cannot|not (?:seen|identified)\W*$)\b|[,，、。及和与或]", re.I
-)
-# The second column of a checklist.
-_ANSWER = re.compile(r"(?:\t| {2}|(?<=\w) (?=No|[无未]))(?=(?i:no|nil|none|无|未见)\s*$)(?<![.,:]\s\s)")
-_SENTENCE_END = re.compile(r"(?<=[a-z0-9)]{2}\.) (?=[A-Z])|(?<=[。；])")
-_HAN = re.compile(f"[{HAN}]")
 
 
 @dataclass(frozen=True)
@@ -59,150 +37,187 @@ class Finding:
         ``present``, ``negated`` or ``uncertain``.
     evidence
         The words that decided the status.
+    section
+        Where they stand, such as ``diagnosis`` or ``addendum``; empty under no heading.
 
     Examples
     --------
-    >>> find_terms("No horn cysts seen.")
-    [Finding(term='horn cyst', status='negated', evidence='No horn cysts seen.')]
+    >>> find_terms("Microscopy: No horn cysts.")
+    [Finding(term='horn cyst', status='negated', evidence='No horn cysts.', section='microscopy')]
     """
 
     term: str
     status: Status
     evidence: str
+    section: str = ""
 
 
-def find_terms(report: str, vocabulary: Vocabulary = SKIN_VOCABULARY) -> list[Finding]:
+class Specimen(NamedTuple):
+    """What a report says of ``parts``, or of all if there are none; or the ``problem`` why it says nothing."""
+
+    findings: list[Finding]
+    problem: str = ""
+    parts: Sequence[str] = ()
+
+
+def find_terms(report: str, vocabulary: Vocabulary = SKIN_VOCABULARY, *, part: str = "") -> list[Finding]:
     """Find which terms a report asserts, denies or hedges on.
 
-    A term that is both asserted and denied is uncertain, unless the denial is of one place only ("no
-    parakeratosis at the margins"). One named only in the history or the differential is uncertain too.
+    A term is present if any part of the specimen has it, and an addendum overrules what came before. One
+    that the same part both asserts and denies is uncertain, as is one that only the history, the gross
+    description or an unanswered field names.
 
     Parameters
     ----------
     report
-        Text in English or Chinese.
+        Text in English or Chinese, or in a language whose cues the vocabulary holds.
     vocabulary
         The terms to look for; by default `SKIN_VOCABULARY`.
+    part
+        The part of the specimen to answer for, such as ``B`` or ``2``; by default, all of them.
 
     Returns
     -------
     list of Finding
-        One for each term that the report names, in the vocabulary's order.
+        One for each term that the report names, in the vocabulary's order. A placeholder, a report in an
+        unknown language and a part that the report lacks have none; `why_unread` tells those apart.
 
     Examples
     --------
     >>> [(f.term, f.status) for f in find_terms("Acanthosis without parakeratosis. 可疑角囊肿。")]
     [('parakeratosis', 'negated'), ('acanthosis', 'present'), ('horn cyst', 'uncertain')]
+    >>> [find_terms("A. Acanthosis. B. No acanthosis.", part=part)[0].status for part in ("", "A", "B")]
+    ['present', 'present', 'negated']
     """
+    return _specimen("find_terms", report, vocabulary, part).findings
+
+
+def why_unread(report: str, vocabulary: Vocabulary = SKIN_VOCABULARY, *, part: str = "") -> str:
+    """Say why a report teaches nothing, so that the terms it does not name are unknown and not absent.
+
+    Parameters
+    ----------
+    report, vocabulary, part
+        As for `find_terms`.
+
+    Returns
+    -------
+    str
+        The reason, or nothing if the report can be learnt from.
+
+    Examples
+    --------
+    >>> why_unread("Report to follow."), why_unread("Normal skin.")
+    ('the report gives no findings', '')
+    """
+    return _specimen("why_unread", report, vocabulary, part).problem
+
+
+def _specimen(caller: str, report: str, vocabulary: Vocabulary, part: str) -> Specimen:
     # Not check_arguments, which adds a sixth to the time of a short report.
-    require(isinstance(report, str), "find_terms", "report", "be text", type(report).__name__)
-    require(isinstance(vocabulary, Vocabulary), "find_terms", "vocabulary", "be a Vocabulary", vocabulary)
-    evidence: dict[int, dict[Reading, str]] = {}
-    for sentence in _sentences(_unwrapped(report)):
-        for term, reading, words in _read(sentence, vocabulary.index):
-            evidence.setdefault(term, {}).setdefault(reading, words)
-    return [Finding(vocabulary.entries[term].name, *_verdict(evidence[term])) for term in sorted(evidence)]
+    require(isinstance(report, str), caller, "report", "be text", type(report).__name__)
+    require(isinstance(vocabulary, Vocabulary), caller, "vocabulary", "be a Vocabulary", vocabulary)
+    require(isinstance(part, str), caller, "part", "be text", type(part).__name__)
+    return specimen_of(read_report(report, vocabulary.index), parts_named(part), vocabulary.terms)
 
 
-@lru_cache(maxsize=2**16)  # a department's reports repeat their sentences
-def _read(sentence: str, index: Index) -> list[tuple[int, Reading, str]]:
-    text = fold(sentence)
-    mentions = _mentions(text, index.candidates(text))
-    readings = read(text, [mention for _, mention in mentions]) if mentions else []
-    return [
-        (matcher.term, Reading.HEARSAY if matcher.near_miss else reading, _around(sentence, mention))
-        for (matcher, mention), reading in zip(mentions, readings, strict=True)
-        if reading == Reading.PRESENT or not matcher.near_miss
-    ]
+def specimen_of(read: Read, parts: Parts, terms: Sequence[str]) -> Specimen:
+    """Return what a report says of some ``parts``. If it has none, or none is named, all of it counts."""
+    if read.problem:
+        return Specimen([], read.problem, sorted(parts))
+    if not read.parts or parts == read.parts:
+        parts = frozenset()
+    if parts and (not parts <= read.parts or parts <= read.silent):
+        return Specimen([], PLACEHOLDER if parts <= read.parts else NO_SUCH_PART, sorted(parts))
+    return Specimen(_findings(read, parts, terms), "", sorted(parts))
 
 
-def _verdict(readings: dict[Reading, str]) -> tuple[Status, str]:
-    if Reading.PRESENT in readings and Reading.NEGATED in readings:
-        return "uncertain", " | ".join(dict.fromkeys([readings[Reading.PRESENT], readings[Reading.NEGATED]]))
-    return _STATUS[min(readings)], readings[min(readings)]
+def _findings(read: Read, parts: Parts, terms: Sequence[str]) -> list[Finding]:
+    by_term = defaultdict(list)
+    for said in read.said:
+        by_term[said.term].append(said)
+    findings = []
+    for term, all_said in sorted(by_term.items()):
+        standing = _not_overruled(all_said)
+        if parts:
+            standing = _about(parts, standing)
+        if standing:
+            findings.append(_verdict(terms[term], standing))
+    return findings
 
 
-def _around(sentence: str, mention: Mention) -> str:
-    """The mention's line, or as many whole words of it as lie within the margin."""
-    before = sentence[: mention.start].rpartition("\n")[2]
-    after = sentence[mention.end :].partition("\n")[0]
-    if len(before) > EVIDENCE_MARGIN:
-        before = before[-EVIDENCE_MARGIN:].split(" ", 1)[-1]
-    if len(after) > EVIDENCE_MARGIN:
-        after = after[:EVIDENCE_MARGIN].rsplit(" ", 1)[0]
-    return (before + sentence[mention.start : mention.end] + after).strip()
-
-
-def _mentions(text: str, matchers: Iterable[Matcher]) -> list[tuple[Matcher, Mention]]:
-    found = [(matcher, match) for matcher in matchers for match in matcher.regex.finditer(text)]
-    mentions = []
-    for matcher, match in found:
-        start, end = match.span()
-        # The longest spelling wins: "non-small cell carcinoma" is no mention of "small cell carcinoma".
-        if matcher.literal and any(
-            other.start() <= start and end <= other.end() and other.span() != (start, end)
-            for _, other in found
-        ):
+def _not_overruled(all_said: list[Said]) -> list[Said]:
+    """An addendum that asserts, denies or doubts a term replaces what was said of the same parts before."""
+    latest: dict[str, int] = defaultdict(int)  # by part; "" is for all
+    for said in all_said:
+        # A finding that names no part is in one of them, and so replaces nothing that a part said.
+        if said.reading <= Reading.NEGATED:
+            everywhere = "" if said.reading != Reading.PRESENT else "unplaced"
+            for part in said.passage.parts or [everywhere]:
+                latest[part] = max(latest[part], said.passage.revision)
+    standing = []
+    for said in all_said:
+        passage = said.passage
+        if passage.revision < latest[""] or (not passage.parts and passage.revision < latest["unplaced"]):
             continue
-        if matcher.near_miss and any(
-            rival.term == matcher.term and not rival.near_miss and other.start() < end and start < other.end()
-            for rival, other in found
-        ):
+        kept = frozenset(part for part in passage.parts if latest[part] <= passage.revision)
+        if kept == passage.parts:
+            standing.append(said)
+        elif kept:
+            standing.append(said._replace(passage=passage._replace(parts=kept)))
+    return standing
+
+
+def _about(parts: Parts, standing: list[Said]) -> list[Said]:
+    """Keep what is said of ``parts``. A finding that names no part, and that none explains, may be theirs."""
+    own = [said for said in standing if said.passage.parts & parts]
+    newest = max((said.passage.revision for said in own if said.reading <= Reading.NEGATED), default=-1)
+    explained = min((said.reading for said in standing if said.passage.parts), default=Reading.HEARSAY)
+    for said in standing:
+        if said.passage.parts or said.passage.revision <= newest:
             continue
-        gaps = tuple(span for span in match.regs[1:] if span[0] < span[1])
-        mentions.append((matcher, Mention(start, end, gaps)))
-    return mentions
+        if said.reading in (Reading.NEGATED, Reading.NEGATED_IN_PART):
+            own.append(said)
+        elif explained != Reading.PRESENT:
+            own.append(said._replace(reading=max(said.reading, Reading.UNCERTAIN)))
+    return own
 
 
-def _sentences(text: str) -> Iterator[str]:
-    """Cut at sure sentence ends only, to keep the work local. The cues know the ambiguous ones."""
-    start = 0
-    for end in [*(found.end() for found in _SENTENCE_END.finditer(text)), len(text)]:
-        while end - start > _LONGEST_SENTENCE:
-            limit = start + _LONGEST_SENTENCE
-            cuts = (text.rfind(mark, start + 1, limit) for mark in ("\n", ". ", ";", "，", ",", " "))
-            cut = next((cut for cut in cuts if cut > 0), limit)
-            yield text[start:cut]
-            start = cut
-        yield text[start:end]
-        start = end
+def _verdict(term: str, standing: list[Said]) -> Finding:
+    denials = defaultdict(list)
+    for said in standing:
+        if said.reading == Reading.NEGATED:
+            for place in _places(said):
+                denials[place].append(said)
+    # The diagnosis is the best evidence to show, where there is a choice.
+    ranked = sorted(standing, key=lambda said: (said.reading, said.passage.section != "diagnosis"))
+    best = ranked[0]
+    if best.reading != Reading.PRESENT:
+        return Finding(term, _STATUS.get(best.reading, "uncertain"), best.evidence, _section(best))
+    for said in ranked:
+        if said.reading == Reading.PRESENT and not _contradiction(said, denials):
+            return Finding(term, "present", said.evidence, _section(said))
+    both = dict.fromkeys(said.evidence for said in (best, _contradiction(best, denials)) if said)
+    return Finding(term, "uncertain", " | ".join(both), _section(best))
 
 
-def _unwrapped(report: str) -> str:
-    """Join the lines that a fixed width broke. The line breaks that remain end a statement."""
-    if not report.isascii():
-        report = _INVISIBLE.sub("", report)
-        report = _LIGATURE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), report)
-    lines = [" ".join(_ANSWER.sub(": ", line).split()) for line in report.splitlines()] or [""]
-    pieces = [lines[0]]
-    opening = previous = lines[0]
-    for line in lines[1:]:
-        bullet = _BULLET.match(line)
-        if bullet and _NEGATIVE_HEADING.search(opening):
-            pieces += [" " if previous is opening else " or ", line[bullet.end() :]]
-        elif line and previous and not bullet and _continues(opening, previous, line):
-            if re.search(r"[a-zA-Z]-$", previous[-2:]) and not _OPEN_START.match(line):
-                pieces[-1] = pieces[-1][:-1] if line[0].islower() else pieces[-1]
-            elif not (_HAN.match(line) or _HAN.match(previous[-1])):
-                pieces.append(" ")
-            pieces.append(line)
-        else:
-            pieces += ["\n", line]
-            opening = line
-        previous = line
-    return "".join(pieces)
+def _places(said: Said) -> Parts:
+    return said.passage.parts or frozenset([f"specimen {said.passage.specimen}"])
 
 
-def _continues(opening: str, previous: str, line: str) -> bool:
-    """Whether ``line`` goes on from the ``previous`` one, in a statement whose first line is ``opening``."""
-    if previous[-1] in ".。" or re.match(r"[^.,，。]{1,30}[:：]", line):
-        return False
-    if _OPEN_END.search(previous[-20:]) or _OPEN_START.match(line) or previous[-1] in ":：":
-        return True
-    if re.fullmatch(r"[a-zA-Z]-", previous[-2:]):
-        return True
-    if line[0].islower():
-        return not opening.islower() or len(previous) >= _FULL_LINE // 2 + 10
-    width = len(previous) + len(_HAN.findall(previous))
-    full_in_chinese = bool(_HAN.match(line)) and width >= _FULL_LINE * 2 // 3
-    return full_in_chinese or (line.isupper() and width >= _FULL_LINE)
+def _contradiction(said: Said, denials: dict[str, list[Said]]) -> Said | None:
+    for place in sorted(_places(said)):
+        for denial in denials[place]:
+            is_near = abs(denial.position - said.position) <= NEIGHBOURING_FIELDS
+            if not (is_near and denial.spelling != said.spelling and _is_other_question(said, denial)):
+                return denial
+    return None
+
+
+def _is_other_question(said: Said, denial: Said) -> bool:
+    """An abbreviation is the same question as its long form."""
+    return all(" " in each.spelling for each in (said, denial))
+
+
+def _section(said: Said) -> str:
+    return "addendum" if said.passage.revision else said.passage.section

@@ -2,36 +2,20 @@
 
 import difflib
 import re
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from pathdist.errors import RefusedError
+from pathdist.reports import spellings
+from pathdist.reports.cues import CueRows, Cues, cue_problem, cues_with
+from pathdist.reports.repair import Lexicon
+from pathdist.reports.text import WORD, WORD_END, WORD_START, fold
+from pathdist.reports.text import spelling_key as spelling_key
 from pathdist.settings import Checked
 
-HAN = "\u3400-\u9fff"
-# Chinese has no spaces between words, so only other letters can run on into a word.
-WORD_START = rf"(?<![^\W_{HAN}])"
-WORD_END = rf"(?![^\W_{HAN}])"
-
-# The traditional characters that the skin terms and the cues use.
-_TRADITIONAL = (
-    "過層顆見膿腫細潤變縮間樣顯無沒與發現確慮陰質頭狀團輕區彌廣規則圍積減傾懷難斷評緣餘邊診臨僅並為較"
-)
-_SIMPLIFIED = (
-    "过层颗见脓肿细润变缩间样显无没与发现确虑阴质头状团轻区弥广规则围积减倾怀难断评缘余边诊临仅并为较"
-)
-_SAME_LENGTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
-_SAME_LENGTH |= str.maketrans("‐‑‒–—−‘’【】İ" + _TRADITIONAL, "------''()i" + _SIMPLIFIED)
 _LIST_SEPARATOR = re.compile(r"[;；|\n]")
 _LOOSE_SEPARATOR = re.compile(r"[,，、]")
-_SPELLING_PIECE = re.compile(rf"\.\.\.|\*|[{HAN}]|[^\W_{HAN}]+|[^\s_-]")
-_GAP = rf"((?:[\s-]+[^\W{HAN}]+){{0,4}}?[\s-]+|[{HAN}]{{0,8}}?)"
-_WORD_REST = rf"[^\W_{HAN}]"
-# A gap, or a * that more of its word follows, matches in many ways, and each multiplies the others' ways.
-_OPEN_WILDCARD = re.compile(rf"\.\.\.|\*(?={_WORD_REST})")
-MAX_OPEN_WILDCARDS = 3
 
 
 @dataclass(frozen=True)
@@ -70,27 +54,41 @@ class Term(Checked):
 
 @dataclass(frozen=True, eq=False)
 class Matcher:
-    """One compiled way to find a term. Only text that holds one of the ``stems`` can match."""
+    """One way to find a term. Only text that holds one of the ``stems`` can match."""
 
     term: int
     stems: tuple[str, ...]
-    regex: re.Pattern[str]
+    pattern: str
     near_miss: bool = False
-    literal: bool = False
+    spelling: str = ""
+    """Empty for a term's own patterns."""
+    reworded: bool = False
+    also_needs: tuple[str, ...] = ()
+
+    @cached_property
+    def regex(self) -> re.Pattern[str]:
+        return re.compile(self.pattern)
 
 
 class Index:
-    """Matchers by stem: a search for a substring is many times quicker than one for a pattern."""
+    """What finds a vocabulary's terms. A search for a stem is many times quicker than one for a pattern."""
 
-    def __init__(self, matchers: Iterable[Matcher]) -> None:
+    def __init__(self, matchers: Iterable[Matcher], cues: Cues) -> None:
+        self.cues = cues
         self._by_stem: dict[str, list[Matcher]] = {}
+        words = set()
         for matcher in matchers:
+            words.update(filter(WORD.fullmatch, re.split(r"[\s,-]+", spellings.plain(matcher.spelling))))
             for stem in matcher.stems:
                 self._by_stem.setdefault(stem, []).append(matcher)
+        self.lexicon = Lexicon(words, cues)
+
+    def stems_in(self, text: str) -> list[str]:
+        return list(filter(text.__contains__, self._by_stem))
 
     def candidates(self, text: str) -> Iterable[Matcher]:
-        stems = filter(text.__contains__, self._by_stem)
-        return dict.fromkeys(matcher for stem in stems for matcher in self._by_stem[stem])
+        matchers = dict.fromkeys(matcher for stem in self.stems_in(text) for matcher in self._by_stem[stem])
+        return [matcher for matcher in matchers if all(map(text.__contains__, matcher.also_needs))]
 
 
 @dataclass(frozen=True)
@@ -132,7 +130,7 @@ class Vocabulary(Checked):
 
     @cached_property
     def matchers(self) -> tuple[Matcher, ...]:
-        """Every pattern and spelling, compiled."""
+        """Every pattern, spelling and rewording."""
         matchers = []
         for index, entry in enumerate(self.entries):
             for near_miss, patterns in ((False, entry.patterns), (True, entry.near_misses)):
@@ -140,14 +138,19 @@ class Vocabulary(Checked):
                     stems = tuple(stem for stem in entry.stems if stem.isascii() == in_ascii)
                     if chosen := "|".join(pattern for pattern in patterns if pattern.isascii() == in_ascii):
                         regex = f"{WORD_START}(?:{chosen}){WORD_END}" if in_ascii else chosen
-                        matchers.append(Matcher(index, stems, re.compile(regex), near_miss))
+                        matchers.append(Matcher(index, stems, regex, near_miss))
             if not entry.patterns:
-                matchers += [_literal(index, spelling) for spelling in (entry.name, *entry.spellings)]
+                for spelling in (entry.name, *entry.spellings):
+                    matchers += _matchers_of(index, spelling, self.all_cues)
         return tuple(matchers)
 
     @cached_property
     def index(self) -> Index:
-        return Index(self.matchers)
+        return Index(self.matchers, self.all_cues)
+
+    @property
+    def all_cues(self) -> Cues:
+        return cues_with()
 
     def named(self, text: str) -> tuple[str, ...]:
         """Look up a label.
@@ -164,7 +167,7 @@ class Vocabulary(Checked):
         """
         if text not in self._named:
             names = [name for name in self.terms if spelling_key(name) == spelling_key(text)]
-            matchers = (matcher for matcher in self.matchers if not matcher.near_miss)
+            matchers = (matcher for matcher in self.matchers if not (matcher.near_miss or matcher.reworded))
             found = (m.term for m in matchers if (whole := m.regex.fullmatch(fold(text))) and _plain(whole))
             self._named[text] = tuple(names or dict.fromkeys(self.terms[index] for index in found))
         return self._named[text]
@@ -172,6 +175,38 @@ class Vocabulary(Checked):
     @cached_property
     def _named(self) -> dict[str, tuple[str, ...]]:
         return {}
+
+
+@dataclass(frozen=True)
+class VocabularyWithCues(Vocabulary):
+    """A `Vocabulary` with cues of its own, for a laboratory's headings and phrases or for another language.
+
+    Parameters
+    ----------
+    entries
+        Each a `Term` with a name of its own, in the order that results list them.
+    cues
+        Pairs of a kind of cue, such as ``negation``, and its phrases. They add to the built-in cues.
+
+    Examples
+    --------
+    >>> from pathdist.reports import find_terms
+    >>> spanish = VocabularyWithCues([Term("adenoma")], [("negation", ["sin", "no se observa"])])
+    >>> find_terms("Mucosa de colon sin adenoma.", spanish)[0].status
+    'negated'
+    """
+
+    cues: CueRows
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for kind, phrases in self.cues:
+            if problem := cue_problem(kind, phrases):
+                raise RefusedError(problem)
+
+    @property
+    def all_cues(self) -> Cues:
+        return cues_with(self.cues)
 
 
 def parse_labels(cell: str, vocabulary: Vocabulary | None = None) -> list[str]:
@@ -203,52 +238,19 @@ def parse_labels(cell: str, vocabulary: Vocabulary | None = None) -> list[str]:
     return list(dict.fromkeys(terms))
 
 
-def spelling_key(text: str) -> str:
-    """Return what is the same for spellings that differ only in case, width, spacing or inner hyphens."""
-    text = unicodedata.normalize("NFKC", text).translate(_SAME_LENGTH).casefold()
-    return re.sub(r"\s+|(?<=[^\W\d])[-_](?=\w)", "", text)
-
-
-def spelling_problem(spelling: str) -> str:
-    """Return why a spelling cannot be looked for, or nothing if it can."""
-    if not re.search(r"[^\W_]", spelling):
-        return f"{spelling!r} has no letter or digit to look for"
-    if len(_OPEN_WILDCARD.findall(unicodedata.normalize("NFKC", spelling))) > MAX_OPEN_WILDCARDS:
-        return f"{spelling!r} has more than {MAX_OPEN_WILDCARDS} of '...' and '*' within a word; shorten it"
-    return ""
-
-
-def fold(text: str) -> str:
-    """Lower the case and narrow full-width forms, keeping every character at its index."""
-    return (text if text.isascii() else text.translate(_SAME_LENGTH)).lower()
-
-
 def _plain(match: re.Match[str]) -> bool:
     """A label has no words in a pattern's gaps, where ``granular layer not thickened`` has its ``not``."""
     return not any(gap.strip(" -") for gap in match.groups(""))
 
 
-def _literal(term: int, spelling: str) -> Matcher:
-    if problem := spelling_problem(spelling):
+def _matchers_of(term: int, spelling: str, cues: Cues) -> list[Matcher]:
+    if problem := spellings.spelling_problem(spelling):
         raise RefusedError(f"the spelling {problem}")
-    text = re.sub(r"\*+", "*", fold(unicodedata.normalize("NFKC", spelling)).strip())
-    pieces: list[str] = []
-    regex = ""
-    for found in _SPELLING_PIECE.finditer(text):
-        if found[0] == "...":
-            regex += _GAP
-        elif found[0] == "*":
-            regex += _WORD_REST + ("{0,30}" if _OPEN_WILDCARD.match(text, found.start()) else "*+")
-        else:
-            regex += (r"[\s_-]*+" if pieces and pieces[-1] != "..." else "") + re.escape(found[0])
-        pieces.append(found[0])
-    last = pieces[-1]
-    stem = max((piece for piece in pieces if piece not in ("...", "*")), key=len)
-    if last.isascii() and last.isalpha() and len(last) > 2:
-        regex = regex[:-1] + "(?:y|ies|ys)" if last.endswith("y") else regex + "(?:e?s)?"
-        stem = stem.removesuffix("y")
-    if text.endswith("-"):  # as in HER2-
-        regex += "-"
-    start = "" if re.match(f"[{HAN}]", text) else WORD_START
-    end = "" if re.match(f"[{HAN}]", last) else WORD_END
-    return Matcher(term, (stem,), re.compile(start + regex + end), literal=True)
+    stem, pattern = spellings.as_written(spelling)
+    matchers = [Matcher(term, (stem,), pattern, spelling=spelling)]
+    if other := spellings.reworded(spelling, cues):
+        (stem, *rest), pattern = other
+        matchers.append(
+            Matcher(term, (stem,), pattern, spelling=spelling, reworded=True, also_needs=tuple(rest))
+        )
+    return matchers

@@ -1,9 +1,13 @@
 """`pathdist biopsy`."""
 
+import shlex
+from typing import Any
+
 import click
 
+from pathdist_jobs import biopsy
 from pathdist_jobs.cli import options
-from pathdist_jobs.cli.terminal import JobCommand
+from pathdist_jobs.cli.terminal import CASES_NAMED, JobCommand, errors_as_messages, print_json, say, say_table
 
 METHODS = ("s-mimlgp", "gp-miml", "citation-knn", "mimlsvm", "bof-svm")
 REGIONS = click.Choice(["ncut", "grid", "grid-sift", "kmeans"])
@@ -20,8 +24,11 @@ encoder = click.option(
     help="A pretrained encoder, by hub name or folder. May repeat.",
 )
 vocabulary = click.option(
-    "--vocabulary", metavar="FILE", help="Terms and their spellings. Default: the 15 skin terms."
+    "--vocabulary",
+    metavar="FILE_OR_NAME",
+    help="Terms and their spellings: a file, or breast, colorectal, gastric, prostate or skin (the default).",
 )
+overwrite = click.option("--overwrite", is_flag=True, help="Replace what is already there.")
 
 
 @click.group("biopsy")
@@ -89,6 +96,66 @@ def check() -> None:
 @click.argument("manifest")
 @options.out()
 @vocabulary
-@options.reading
+@options.running
 def labels() -> None:
-    """Show the terms found in each report, and the words that gave them."""
+    """Show each term's counts, and the words that gave it in each report."""
+
+
+@commands.command(
+    cls=click.Command,
+    epilog="Example: pathdist biopsy link export.xlsx slides/ --name '{accession}-{part}*' --out reports.csv",
+)
+@click.argument("reports")
+@click.argument("folder")
+@click.option(
+    "--name",
+    metavar="PATTERN",
+    required=True,
+    help="The files' names, with {accession}, and any of {part}, {patient}, * and ?.",
+)
+@click.option("--out", metavar="MANIFEST", required=True, help="The CSV file to write.")
+@overwrite
+@options.columns
+@options.messages
+def link(as_json: bool, debug: bool, **arguments: Any) -> None:
+    """Join a laboratory's export to image files, and list what matched nothing."""
+    with errors_as_messages(debug):
+        linked = biopsy.link(**arguments)
+    unmatched = linked["unmatched"]
+    images, reports = ([row for row in unmatched if bool(row["image"]) == side] for side in (True, False))
+    for row in images[:CASES_NAMED] + reports[:CASES_NAMED]:
+        what = row["image"] or f"row {row['row']} {row['accession']} {row['part']}".strip()
+        say(f"  unmatched: {what}: {row['reason']}")
+    say(f"Linked {linked['images']:,} images to {linked['accessions']:,} accessions.")
+    if unmatched:
+        counts = f"{len(images):,} images and {len(reports):,} reports or parts"
+        say(f"{counts} matched nothing; {linked['unmatched_file']} lists them all.")
+    if linked["without_patient"]:
+        fix = "name the export's column with --column THEIRS=patient"
+        say(f"{linked['without_patient']:,} images have no patient, which training needs: {fix}.")
+    say(f"Next: pathdist biopsy labels {shlex.quote(arguments['out'])} --out DIR")
+    if as_json:
+        print_json(linked)
+
+
+@commands.command(
+    "vocabulary", cls=click.Command, epilog="Example: pathdist biopsy vocabulary reports.csv --out terms.csv"
+)
+@click.argument("manifest")
+@click.option("--out", metavar="FILE", required=True, help="The CSV file to write.")
+@overwrite
+@options.columns
+@options.messages
+def draft_vocabulary(as_json: bool, debug: bool, **arguments: Any) -> None:
+    """Draft a vocabulary from the reports, for a person to edit."""
+    with errors_as_messages(debug):
+        draft = biopsy.vocabulary(**arguments)
+    rows = [[row["term"], row["patients_with"], row["patients_without"]] for row in draft["terms"]]
+    say_table([["term", "patients with", "without"], *rows[:CASES_NAMED]])
+    say(
+        f"Drafted {len(rows):,} terms from the reports of {draft['read']:,} of {draft['patients']:,} patients."
+    )
+    manifest, out = (shlex.quote(arguments[name]) for name in ("manifest", "out"))
+    say(f"Keep the rows that you want. Next: pathdist biopsy labels {manifest} --vocabulary {out} --out DIR")
+    if as_json:
+        print_json(draft)

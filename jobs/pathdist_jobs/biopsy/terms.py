@@ -1,7 +1,6 @@
 """Which terms each image has, from a ``labels`` or ``report`` column."""
 
-import functools
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,16 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathdist.errors import RefusedError
-from pathdist.reports import SKIN_VOCABULARY, Finding, Vocabulary, find_terms
+from pathdist.reports import SKIN_VOCABULARY, Finding, Vocabulary
+from pathdist.reports.drafting import commonest_phrases
 from pathdist.reports.vocabulary import parse_labels, spelling_key
+from pathdist_jobs.biopsy.reports import Reported, read_reports
 from pathdist_jobs.workflow import Executor, RunRecord, StrPath
 from pathdist_storage.encoding.schema import variable
 from pathdist_storage.store.handles import Result
 from pathdist_storage.tables.manifest import Case, Manifest
-from pathdist_storage.tables.vocabulary import read_vocabulary
+from pathdist_storage.tables.vocabulary import NAMES, read_vocabulary
 
 STATUSES = {"present": 1.0, "negated": 0.0, "uncertain": np.nan}
-NO_REPORT: Result = Result("", "skipped", "the report is empty, so its terms are unknown")
+NO_REPORT: Result = Result("", "skipped", "the report is empty or teaches nothing, so its terms are unknown")
+UNMATCHED_REPORTS_READ = 300
+UNMATCHED_PHRASES_NAMED = 8
 TRUTH = {"truth": variable("image term", "float32", "1 present, 0 absent, NaN uncertain or unknown")}
 
 
@@ -34,6 +37,8 @@ class KnownTerms:
 
     A case that is not here has findings of its own.
     """
+    reported: dict[str, Reported] = field(default_factory=dict)
+    """Each case's report, by key, also where it teaches nothing."""
 
     def targets(self, cases: Sequence[Case], terms: Sequence[str]) -> NDArray[np.float64]:
         """Return (cases, terms): 1, 0, or NaN where uncertain, unknown or outside the vocabulary."""
@@ -72,7 +77,7 @@ def read_terms(
         vocabulary = read_vocabulary(vocabulary, manifest.renamed)
     columns = manifest.table.columns
     if "report" in columns and (from_reports or "labels" not in columns):
-        return _from_reports(record, manifest, vocabulary or SKIN_VOCABULARY)
+        return _from_reports(executor, record, manifest, vocabulary or SKIN_VOCABULARY)
     return _from_labels(manifest, vocabulary)
 
 
@@ -96,21 +101,33 @@ def _from_labels(manifest: Manifest, vocabulary: Vocabulary | None) -> KnownTerm
     )
 
 
-def _from_reports(record: RunRecord, manifest: Manifest, vocabulary: Vocabulary) -> KnownTerms:
-    reports = defaultdict(set)
-    for case in manifest.cases:
-        if case.patient and case.row["report"]:
-            reports[case.patient].add(case.row["report"])
-    find = functools.cache(lambda report: find_terms(report, vocabulary))
-    findings, specimens, inherited = {}, {}, 0
-    for case in manifest.cases:
-        report = case.row["report"]
-        if not report and len(reports[case.patient]) == 1:
-            (report,) = reports[case.patient]
-            inherited += 1
-        if report:
-            findings[case.key] = find(report)
-            specimens[case.key] = repr((case.patient or case.key, case.row["accession"] or report))
-    if inherited:
-        record.note(f"{inherited:,} images with an empty report cell take their patient's only report.")
-    return KnownTerms(vocabulary.terms, findings, vocabulary, specimens)
+def _from_reports(
+    executor: Executor, record: RunRecord, manifest: Manifest, vocabulary: Vocabulary
+) -> KnownTerms:
+    # No work starts on a manifest that will be refused, and `check` starts none at all.
+    if manifest.table.problems or record.command == "biopsy check":
+        return KnownTerms(vocabulary.terms, {}, vocabulary)
+    reported = read_reports(executor, record, manifest, vocabulary)
+    taught = {key: each for key, each in reported.items() if not each.specimen.problem}
+    _note_unmatched(record, [case for case in manifest.cases if case.key in taught], taught, vocabulary)
+    findings = {key: each.specimen.findings for key, each in taught.items()}
+    specimens = {key: each.id for key, each in taught.items()}
+    return KnownTerms(vocabulary.terms, findings, vocabulary, specimens, reported)
+
+
+def _note_unmatched(
+    record: RunRecord, cases: Sequence[Case], taught: dict[str, Reported], vocabulary: Vocabulary
+) -> None:
+    """Reports that name no term teach that all are absent, which is wrong if the vocabulary is another organ's."""
+    reports = {case.key: (case.patient or case.key, taught[case.key].text) for case in cases}
+    every = set(reports.values())
+    unmatched = sorted(every - {report for key, report in reports.items() if taught[key].specimen.findings})
+    if 2 * len(unmatched) > len(every):
+        sample = unmatched[:: len(unmatched) // UNMATCHED_REPORTS_READ + 1]
+        phrases = commonest_phrases(sample, vocabulary.all_cues)[:UNMATCHED_PHRASES_NAMED]
+        commonest = f" Their commonest phrases are: {'; '.join(phrases)}." if phrases else ""
+        record.note(
+            f"Most reports match no term ({len(unmatched):,} of {len(every):,}), so they teach that every term "
+            f"is absent.{commonest} Choose a --vocabulary ({', '.join(NAMES)}), or draft one with "
+            "'pathdist biopsy vocabulary'."
+        )

@@ -35,7 +35,7 @@ _STORED_NAMES = {
     "organs.sites": "organs.Site",
     "organs.trees": "organs.TreeData organs.Trees",
     "organs.voting": "organs.PatchForest organs.Votes",
-    "reports.vocabulary": "biopsy.Term biopsy.Vocabulary",
+    "reports.vocabulary": "biopsy.Term biopsy.Vocabulary biopsy.VocabularyWithCues",
 }
 _MODULES = {name: f"pathdist.{module}" for module, names in _STORED_NAMES.items() for name in names.split()}
 _NAMES = {(module, name.partition(".")[2]): name for name, module in _MODULES.items()}
