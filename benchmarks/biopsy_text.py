@@ -1,21 +1,114 @@
-"""Finding terms in 70,000 reports, and reading a manifest of that many rows."""
+"""Terms from report text: agreement with TCGA's forms beside medspaCy, a draft vocabulary, and speed.
 
+``--peer PYTHON`` names the interpreter of an environment that has medspaCy.
+"""
+
+import json
+import subprocess
 import time
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import openpyxl
 
-from benchmarks.common import arguments, best_time, print_table, scratch
-from pathdist.reports import find_terms
+from benchmarks.common import arguments, best_time, pathdist, print_table, scratch, timed
+from pathdist.reports import find_terms, reading
+from pathdist.reports.text import spelling_key
 from pathdist.simulate import BIOPSY_TERMS, simulate_report
+from pathdist_jobs import biopsy
 from pathdist_storage.tables.manifest import Layout, read_input
 from pathdist_storage.tables.table import csv_bytes, read_table
+from pathdist_storage.tables.vocabulary import read_vocabulary
 
 COLUMNS = ("image", "patient", "report")
 
 
 def main():
-    options = arguments(__doc__, rows=70_000)
+    options = arguments(__doc__, rows=70_000, peer="")
+    if options.data:
+        folder = options.data / "reports"
+        reports = read_table(folder / "tcga.csv", required=["report"]).rows
+        vocabulary = read_vocabulary(folder / "vocabulary.csv")
+        agreement(reports, vocabulary, options.peer)
+        real_speed(folder, reports, vocabulary)
+        draft(folder / "gastric.csv")
+    if options.rows:
+        simulated_speed(options)
+
+
+def agreement(reports, vocabulary, peer):
+    """The rules were written from every other hospital, in the order of their codes."""
+    texts, sites = [row["report"] for row in reports], sorted({row["site"] for row in reports})
+    tools = {"pathdist": timed(lambda: [present(text, vocabulary) for text in texts])}
+    if peer:
+        spellings = {term.name: [term.name, *term.spellings] for term in vocabulary.entries}
+        script = Path(__file__).with_name("biopsy_text_peer.py")
+        sent = json.dumps([spellings, texts])
+        tools["medspaCy"] = json.loads(subprocess.check_output([peer, script], input=sent, text=True))
+    figures = []
+    for half, own in (("development", sites[::2]), ("held out", sites[1::2]), ("all", sites)):
+        for tool, (calls, seconds) in tools.items():
+            right = wrong = positives = 0
+            for row, called in zip(reports, calls, strict=True):
+                if row["site"] in own:
+                    positive, negative = (
+                        set(row[name].split(";")) - {""} for name in ("positive", "negative")
+                    )
+                    right += len(positive.intersection(called))
+                    wrong += len(negative.intersection(called))
+                    positives += len(positive)
+            shares = share(right, right + wrong), share(right, positives)
+            figures.append((f"{half} ({len(own)})", tool, *shares, 1e3 * seconds / len(texts)))
+    print_table(("hospitals", "tool", "present agrees", "positives found", "CPU ms a report"), figures)
+
+
+def present(text, vocabulary):
+    return [finding.term for finding in find_terms(text, vocabulary) if finding.status == "present"]
+
+
+def share(count, total):
+    return f"{count / total:.1%} ({count}/{total})"
+
+
+def real_speed(folder, reports, vocabulary):
+    """Time the command twice, and then ever longer reports, made by joining real ones."""
+    with scratch() as work:
+        words = (
+            "biopsy",
+            "labels",
+            folder / "tcga.csv",
+            "--vocabulary",
+            folder / "vocabulary.csv",
+            "--workers",
+            1,
+        )
+        runs = [pathdist(*words, "--out", work / "out", "--store", work / "store") for _ in range(2)]
+    rows = [(run.summary["stages"]["biopsy-reports"]["computed"], run.cpu_s, run.wall_s) for run in runs]
+    print_table(("reports read by `labels`", "CPU s", "wall s"), rows)
+    figures = []
+    for count in (10, 100, 1000):
+        text = "\n".join(row["report"] for row in reports[:: len(reports) // count][:count])
+        reading._read_sentence.cache_clear()
+        _, seconds = timed(find_terms, text, vocabulary)
+        figures.append((len(text), seconds, 1e6 * seconds / len(text)))
+    print_table(("characters in one report", "CPU s", "µs a character"), figures)
+
+
+def draft(manifest):
+    subtypes = Counter(row["subtype"] for row in read_table(manifest, required=["subtype"]).rows)
+    with scratch() as work:
+        terms = [
+            spelling_key(row["term"]) for row in biopsy.vocabulary(manifest, work / "draft.csv")["terms"]
+        ]
+    rows = [
+        (subtype, count, terms.index(spelling_key(subtype)) + 1 if spelling_key(subtype) in terms else "none")
+        for subtype, count in subtypes.most_common(6)
+    ]
+    print_table(("subtype", "slides", "row of the draft"), rows)
+
+
+def simulated_speed(options):
     rng = np.random.default_rng(0)
     texts = {
         f"simulated reports, {language}": [

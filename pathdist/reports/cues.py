@@ -16,7 +16,8 @@ CueRows = tuple[tuple[str, tuple[str, ...]], ...]
 
 LANGUAGES = ("english", "chinese")
 SECTIONS = (
-    "diagnosis", "microscopy", "synoptic", "comment", "addendum", "history", "gross", "frozen section", "specimen",
+    "diagnosis", "microscopy", "synoptic", "comment", "addendum", "history", "gross", "frozen section",
+    "specimen",
 )  # fmt: skip
 
 

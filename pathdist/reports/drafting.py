@@ -24,8 +24,8 @@ PatientReports = Sequence[tuple[str, str]]
 
 _LONGEST_PHRASE = 7  # words, or pairs of Chinese characters
 _NOT_IN_A_PHRASE = (
-    "negation|negation after|hedge|hedge after|hearsay|yes|no|unanswered|verb|sighting|degree|stop|and|"
-    "or|with|not a finding|preposition|procedure|part"
+    "negation|negation after|hedge|hedge after|hearsay|yes|no|unanswered|verb|sighting|"
+    "degree|stop|and|or|with|not a finding|preposition|procedure|part"
 )
 # A word that ends in -ly or -ed may be joined to the next by "to": "well to moderately differentiated".
 _BREAK = (
@@ -117,9 +117,8 @@ def _key(phrase: str) -> str:
 def _with_kinds(spellings: list[str], groups: list[list[str]]) -> Term:
     """A longer spelling hides one within it, so "adenoma" must list "tubular adenoma" to be found there."""
     name, *others = spellings
-    within = re.compile(
-        rf"(?<![{LETTERS}非])(?<!non[ -])(?<!pseudo[ -])(?:{'|'.join(map(re.escape, spellings))})(?![{LETTERS}])"
-    )
+    any_spelling = "|".join(map(re.escape, spellings))
+    within = re.compile(rf"(?<![{LETTERS}非])(?<!non[ -])(?<!pseudo[ -])(?:{any_spelling})(?![{LETTERS}])")
     kinds = [
         phrase for group in groups if group is not spellings for phrase in group if within.search(phrase)
     ]

@@ -21,7 +21,7 @@ _LABEL_WORD = (
     rf"(?:[ /,-]{{1,3}}(?!<verb|without|with|stop|yes|no>)(?:{WORD.pattern}|{MASK}+)|[{HAN}]{{1,2}})"
 )
 _REST_OF_LABEL = rf"(?P<words>(?:{_ASIDE}|{_LABEL_WORD}){{0,4}}?)(?: <seen>)? ?\??:"
-_NO_COLON = re.compile(rf"{_ASIDE}?[ \t;.=?_(-]*(?=\S|\n|$)")
+_NO_COLON = re.compile(r"(?: ?\([^()\n\d]{0,40}\))?[ \t;.=?_(-]*(?=\S|\n|$)")
 _SIGN = re.compile(r" *\(?(?:(?P<yes>\++|[1-3]\+)|(?P<no>-)(?=\)))\)? *(?:$|[.,;。])")
 _CLAUSE_END = re.compile(r"[,;。]|\.(?!\d)")
 

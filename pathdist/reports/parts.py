@@ -24,14 +24,21 @@ _LABELS = rf"{_LABEL}(?:{_JOINT}{_LABEL}){{0,25}}"
 _CIRCLES = rf"{_CIRCLED}(?:{_JOINT}?{_CIRCLED}){{0,20}}"
 _NAMED = rf"(?:<part> ?#? ?|#)(?P<named>{_LABELS}|{_CIRCLES})"
 _MARKER = (
-    rf"[ \t*•-]{{0,12}}+(?P<marker>\[part (?P<outer>[^\]\n]{{1,40}})\]|{_NAMED}(?: ?[.:)-]|(?= *[,(\n{HAN}]))|"
-    rf"[(\[](?P<enclosed>{_LABELS})[)\]]|(?P<plain>{_LABELS}) ?(?:[.:](?!\d)|[)、号]|- )|(?P<circled>{_CIRCLES}))"
+    r"[ \t*•-]{0,12}+(?P<marker>\[part (?P<outer>[^\]\n]{1,40})\]"
+    rf"|{_NAMED}(?: ?[.:)-]|(?= *[,(\n{HAN}]))"
+    rf"|[(\[](?P<enclosed>{_LABELS})[)\]]"
+    rf"|(?P<plain>{_LABELS}) ?(?:[.:](?!\d)|[)、号]|- )"
+    rf"|(?P<circled>{_CIRCLES}))"
 )
 # The look ahead passes quickly over the many statements that start with a word.
 _STATEMENT_START = re.compile(
-    r"[\n.;:。](?<!\d:)(?:(?<!\.)|(?= ))(?=[ \t*•-]{0,12}+(?:[^a-z]|[a-z][^a-z]|[a-z]++ ?(?:[#\d]|[a-z]\d*\b)))"
+    r"[\n.;:。](?<!\d:)(?:(?<!\.)|(?= ))"
+    r"(?=[ \t*•-]{0,12}+(?:[^a-z]|[a-z][^a-z]|[a-z]++ ?(?:[#\d]|[a-z]\d*\b)))"
 )
 _FIRST_CIRCLE = re.compile(r"[①-⑳](?<![①-⑳~、,-].)")
+_WITHIN_A_LINE = re.compile(
+    r"\((?=(?:[a-z]|\d\d?)\) ?[^\W\d])|\d(?<=[^\0-\x7f][ ,]\d)(?=\d?[.、)])|\d(?<=[a-z] \d)(?=\) [a-z])"
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,7 @@ class Marker:
     end: int
     parts: Parts
     style: str
+    starts_statement: bool = True
 
     @property
     def numbers(self) -> list[int]:
@@ -92,19 +100,23 @@ def candidates(report: str, text: str, cues: Cues) -> Iterator[Marker]:
     """Yield whatever looks like a part's label at the start of a statement. ``text`` is the folded report."""
     marker, done = cues.regex(_MARKER), 0
     starts = [0, *map(re.Match.end, _STATEMENT_START.finditer(text))]
-    for start in sorted([*starts, *map(re.Match.start, _FIRST_CIRCLE.finditer(text))]):
+    starts += [] if text.isascii() else map(re.Match.start, _FIRST_CIRCLE.finditer(text))
+    within = set(map(re.Match.start, _WITHIN_A_LINE.finditer(text))).difference(starts)
+    for start in sorted([*starts, *within]):
         if start < done or not (found := marker.match(text, start)):
             continue
         form = next(name for name in ("outer", "named", "enclosed", "plain", "circled") if found[name])
         first = report[found.start(form)]
         if form in ("enclosed", "plain"):
-            form_and_case = "number" if first.isdigit() else "capital" if first.isupper() else "small"
+            form_and_case = (
+                f"{form} {'number' if first.isdigit() else 'capital' if first.isupper() else 'small'}"
+            )
         else:
             form_and_case = form
         parts = _parts(found[form], cues)
         if parts and not cues.regex("<not a part>").match(text, found.start("marker")):
             done = found.end()
-            yield Marker(found.start("marker"), done, parts, form_and_case)
+            yield Marker(found.start("marker"), done, parts, form_and_case, start not in within)
 
 
 def references(text: str, start: int, end: int, cues: Cues) -> Iterator[Marker]:
@@ -122,6 +134,7 @@ class Numbering:
 
     def __init__(self, *, starts_anywhere: bool) -> None:
         self._style, self._last, self._last_in_list = "", 0, 0
+        self._seen: set[int] = set()
         self._starts_anywhere = starts_anywhere
 
     def accepts(self, marker: Marker, text: str, cues: Cues) -> bool:
@@ -134,11 +147,14 @@ class Numbering:
         names_specimen = marker.style in ("named", "circled") or bool(cues.regex("<procedure>").search(line))
         if self._style not in ("", marker.style) and marker.style != "named":
             return False
+        if not marker.starts_statement and not (self._last and first == self._last + 1):
+            return False
         if first == self._last_in_list + 1 and self._last and not names_specimen:
             self._last_in_list = first
             return False
-        follows = self._last < first <= self._last + (LARGEST_STEP if self._last else 1)
-        if not (follows or names_specimen or (self._starts_anywhere and marker.style == "capital")):
+        follows = first not in self._seen and first <= self._last + (LARGEST_STEP if self._last else 1)
+        if not (follows or names_specimen or (self._starts_anywhere and marker.style.endswith("capital"))):
             return False
         self._style, self._last, self._last_in_list = self._style or marker.style, marker.numbers[-1], 0
+        self._seen.update(marker.numbers)
         return True

@@ -58,7 +58,7 @@ def pattern_of(phrases: Iterable[str], clause_end: str = "") -> str:
 
 
 def _branches(node: dict[str, Any]) -> str:
-    """Words that go on in the same ways share a branch, which keeps the pattern about as short as its table."""
+    """Words that go on in the same ways share a branch, which keeps the pattern short."""
     by_rest: dict[str, list[str]] = {}
     for token in sorted(filter(None, node), key=lambda token: ("*" in token, -len(token), token)):
         spelt = "".join(_SYMBOLS.get(character, re.escape(character)) for character in token)

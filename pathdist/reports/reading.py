@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from pathdist.reports import fields, language, repair
@@ -57,9 +58,10 @@ def read_report(report: str, index: Index) -> Read:
     stems += [word for word, meant in misread.items() if index.stems_in(meant)]
     outline = passages(report, text, cues)
     said: list[Said] = []
-    for passage in outline:
+    for before, passage in pairwise([Passage(0), *outline]):
         own = list(_said_in(passage, report, text, stems, misread, index))
-        if passage.revision and cues.regex("<correction>").search(text, passage.start, passage.end):
+        with_heading = text[before.end : passage.end]
+        if passage.revision and cues.regex("<correction>").search(with_heading):
             own += _superseded(said, own, passage, report)
         said += own
     findings = [passage for passage in outline if passage.section not in NOT_FINDINGS]
@@ -128,7 +130,8 @@ def _reading(mention: Mention, statement: Statement, answer: Reading | None) -> 
     if answer is None or in_prose == Reading.HEARSAY:
         return in_prose
     if answer == Reading.NEGATED:
-        return Reading.NEGATED_IN_PART if statement.is_about_one_place(mention) else answer
+        is_partial = statement.is_about_one_place(mention) or statement.is_object(mention)
+        return Reading.NEGATED_IN_PART if is_partial else answer
     return answer if in_prose == Reading.PRESENT else in_prose
 
 

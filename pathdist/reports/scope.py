@@ -13,14 +13,15 @@ Reach = bool | None  # None where the sentence can be read both ways
 
 # Of two cues that are as long as each other, the kind named first here wins.
 _KINDS = (
-    "not a cue", "hedge after", "hedge", "negation after", "negation", "hearsay after", "hearsay", "withdrawn",
-    "sought", "sought after",
+    "not a cue", "hedge after", "hedge", "negation after", "negation", "hearsay after", "hearsay",
+    "withdrawn", "sought", "sought after",
 )  # fmt: skip
 _SIGNS = {
     "hedge after": re.compile(r"\(\?\)|\(?(?:±|\+/-)\)|(?<=[^\s(,:])\?(?! ?no\b)| \?$"),
     "hedge": re.compile(r"(?<![^\s(,:])\?(?= ?[^\W\d])(?! ?no\b)|(?:±|\+/-)(?!\))"),
     "negation after": re.compile(r"\( ?- ?\)|[=?-] ?(?:no|nil|neg)(?= *(?:$|[.,;)]))"),
 }
+_PREFIXES = ("non", "非")  # they deny the next word alone
 _HAS_SIGN = re.compile(r"[?±+=-]")
 
 # Patterns, in which <kind> stands for the cues of that kind.
@@ -104,6 +105,10 @@ class Statement:
     def _clause_after(self, position: int) -> str:
         return self._regex(_STOP).split(self._masked[position : self._end], maxsplit=1)[0]
 
+    def is_object(self, mention: Mention) -> bool:
+        """Whether a label is about something else in the term: "treatment effect in carcinoma"."""
+        return self._has("(?!of )<preposition> $", self._clause_before(mention.start))
+
     def is_about_one_place(self, mention: Mention) -> bool:
         return self._has(
             "<one place>", f"{self._clause_before(mention.start)} {self._clause_after(mention.end)}"
@@ -150,7 +155,7 @@ class Statement:
         if mention.start <= cue.start < mention.end:
             # In "the granular layer is absent" the cue ends in the term's own word.
             last = cue.end - 1 if cue.follows and cue.kind == "negation" else cue.start
-            return any(start <= last < end for start, end in mention.gaps)
+            return cue.words not in _PREFIXES and any(start <= last < end for start, end in mention.gaps)
         if self._masked[cue.start] == MASK and not self._is_shared(cue):
             return False
         if cue.follows:
@@ -174,7 +179,7 @@ class Statement:
     def _reaches_on(self, cue: _Cue, mention: Mention) -> Reach:
         """Whether a cue governs a later mention."""
         between = self._regex(_ASIDE).sub("", self._masked[cue.end : mention.start]).lstrip(": ")
-        if cue.words in ("non", "非"):
+        if cue.words in _PREFIXES:
             return between in ("", "-")
         if ")" in between or self._has(_STOP, between):
             return False

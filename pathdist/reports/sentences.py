@@ -68,9 +68,16 @@ def _with_colon(line: str, cues: Cues) -> str:
     start = max(0, len(line.rstrip()) - 8)
     if (gap := cues.regex(_SECOND_COLUMN).search(line, start)) and ":" not in line:
         answer = line[gap.end() :].strip()
-        if not answer.isupper() and cues.regex("<no>").fullmatch(fold(answer)) and answer != "0":
+        is_set_off = gap[0] != " " or not answer.isupper()
+        is_choice = cues.regex("<yes> *$").search(fold(line[: gap.start()]))
+        if is_set_off and not is_choice and cues.regex("<no>").fullmatch(fold(answer)) and answer != "0":
             return f"{line[: gap.start()]}: {answer}"
     return line
+
+
+def _ends_in_answer(line: str, cues: Cues) -> bool:
+    answer = cues.regex(r"(?<=\w) <column answer>$").search(line)
+    return bool(answer and not cues.regex("<line goes on>$").search(line[: answer.start()]))
 
 
 def _continues(opening: str, previous: str, line: str, cues: Cues) -> bool:
@@ -78,6 +85,8 @@ def _continues(opening: str, previous: str, line: str, cues: Cues) -> bool:
     if previous[-1] in ".。:：" or _LABELLED.match(line):
         return False
     ending = fold(previous[-16:])
+    if all(_ends_in_answer(each, cues) for each in (ending, fold(line[-16:]))):
+        return False
     if cues.regex(_OPEN_END).search(ending, max(0, len(ending) - 14)) or cues.regex(_OPEN_START).match(
         fold(line)
     ):

@@ -53,6 +53,7 @@ def passages(report: str, text: str, cues: Cues) -> list[Passage]:
             markers += parts.references(text, heading.end, following.start if following else len(text), cues)
     cuts: list[_Heading | Marker] = [*headings, *markers, *_specimen_lines(text, cues)]
     outline, found = _Outline(), [Passage(0)]
+    following_passage: Passage | None
     for cut in sorted(cuts, key=lambda cut: (cut.start, not isinstance(cut, _Heading))):
         last = found[-1]
         if isinstance(cut, _Heading):

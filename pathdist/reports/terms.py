@@ -53,7 +53,7 @@ class Finding:
 
 
 class Specimen(NamedTuple):
-    """What a report says of ``parts``, or of all if there are none; or the ``problem`` why it says nothing."""
+    """What a report says of ``parts``, or of all if there are none; or why it says nothing."""
 
     findings: list[Finding]
     problem: str = ""

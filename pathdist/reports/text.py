@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 HAN = "\u3400-\u9fff"
-# Latin, Greek, Cyrillic, Hebrew and Arabic. Chinese has no spaces, so its characters never run on into a word.
+# Latin, Greek, Cyrillic, Hebrew and Arabic. Chinese has no spaces, so it never runs on into a word.
 LETTERS = "a-zA-Z\xc0-\xd6\xd8-\xf6\xf8-\u024f\u0300-\u0669\u1e00-\u1eff"
 WORD_CHARACTER = f"[0-9{LETTERS}]"
 WORD_START = rf"(?<!{WORD_CHARACTER})"

@@ -3,8 +3,8 @@
 import difflib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
 
 from pathdist.errors import RefusedError
 from pathdist.reports import spellings
@@ -76,7 +76,7 @@ class Index:
     def __init__(self, matchers: Iterable[Matcher], cues: Cues) -> None:
         self.cues = cues
         self._by_stem: dict[str, list[Matcher]] = {}
-        words = set()
+        words: set[str] = set()
         for matcher in matchers:
             words.update(filter(WORD.fullmatch, re.split(r"[\s,-]+", spellings.plain(matcher.spelling))))
             for stem in matcher.stems:
@@ -146,7 +146,11 @@ class Vocabulary(Checked):
 
     @cached_property
     def index(self) -> Index:
-        return Index(self.matchers, self.all_cues)
+        return _index_of(self)
+
+    def __getstate__(self) -> dict[str, object]:
+        """What is compiled stays behind when a vocabulary is sent to a worker."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def all_cues(self) -> Cues:
@@ -236,6 +240,11 @@ def parse_labels(cell: str, vocabulary: Vocabulary | None = None) -> list[str]:
     if unknown:
         raise RefusedError(f"not in the vocabulary: {', '.join(unknown)}")
     return list(dict.fromkeys(terms))
+
+
+@lru_cache(maxsize=8)  # a worker is sent the same vocabulary with every batch
+def _index_of(vocabulary: Vocabulary) -> Index:
+    return Index(vocabulary.matchers, vocabulary.all_cues)
 
 
 def _plain(match: re.Match[str]) -> bool:

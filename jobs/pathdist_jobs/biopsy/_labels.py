@@ -68,7 +68,9 @@ def labels(
     listed = workflow.read_manifest(executor, manifest, LAYOUT)
     known = read_terms(executor, record, listed, vocabulary, from_reports=True)
     inputs = workflow.resolve_inputs(executor, record, listed, images=False)
-    counts = Counter((f.term, f.status) for case in inputs.cases for f in known.findings.get(case.key, []))
+    counts = Counter[tuple[str, str]](
+        (f.term, f.status) for case in inputs.cases for f in known.findings.get(case.key, [])
+    )
     samples = _samples(inputs.cases, known)
     sampled = defaultdict(list)
     for (term, _), sample in samples.items():
@@ -126,7 +128,7 @@ def _quoted(finding: Finding) -> str:
 
 
 def _show(table: Sequence[Sequence[str]], samples: Samples) -> None:
-    """Log each term's counts and the start of its sample. Notes are kept for good, so they hold no evidence."""
+    """Log each term's counts and the start of its sample. A note would outlive its patient's erasure."""
     for term, *counts in table:
         lines = [
             f"{term}: {', '.join(f'{count} {name}' for count, name in zip(counts, COUNTED, strict=True))}"

@@ -182,6 +182,6 @@ def _why_none(
         return f"{folder}: there is no image here ({' '.join(LAYOUT.suffixes)})"
     numbers = ", ".join(accession.number for accession in export.accessions[:EXAMPLES_NAMED]) or "none"
     return (
-        f"no image in {folder} matches {reports} by the pattern {name!r}. The first accessions are {numbers}, "
-        f"and the first images:{''.join(images[:EXAMPLES_NAMED])}"
+        f"no image in {folder} matches {reports} by the pattern {name!r}. "
+        f"The first accessions are {numbers}, and the first images:{''.join(images[:EXAMPLES_NAMED])}"
     )

@@ -156,6 +156,6 @@ def draft_vocabulary(as_json: bool, debug: bool, **arguments: Any) -> None:
         f"Drafted {len(rows):,} terms from the reports of {draft['read']:,} of {draft['patients']:,} patients."
     )
     manifest, out = (shlex.quote(arguments[name]) for name in ("manifest", "out"))
-    say(f"Keep the rows that you want. Next: pathdist biopsy labels {manifest} --vocabulary {out} --out DIR")
+    say(f"Edit it. Next: pathdist biopsy labels {manifest} --vocabulary {out} --out DIR")
     if as_json:
         print_json(draft)

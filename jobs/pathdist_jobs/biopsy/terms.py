@@ -118,7 +118,7 @@ def _from_reports(
 def _note_unmatched(
     record: RunRecord, cases: Sequence[Case], taught: dict[str, Reported], vocabulary: Vocabulary
 ) -> None:
-    """Reports that name no term teach that all are absent, which is wrong if the vocabulary is another organ's."""
+    """A report that names no term teaches that all are absent, so the wrong vocabulary misleads."""
     reports = {case.key: (case.patient or case.key, taught[case.key].text) for case in cases}
     every = set(reports.values())
     unmatched = sorted(every - {report for key, report in reports.items() if taught[key].specimen.findings})
@@ -127,7 +127,7 @@ def _note_unmatched(
         phrases = commonest_phrases(sample, vocabulary.all_cues)[:UNMATCHED_PHRASES_NAMED]
         commonest = f" Their commonest phrases are: {'; '.join(phrases)}." if phrases else ""
         record.note(
-            f"Most reports match no term ({len(unmatched):,} of {len(every):,}), so they teach that every term "
-            f"is absent.{commonest} Choose a --vocabulary ({', '.join(NAMES)}), or draft one with "
+            f"Most reports match no term ({len(unmatched):,} of {len(every):,}), so they teach that every "
+            f"term is absent.{commonest} Choose a --vocabulary ({', '.join(NAMES)}), or draft one with "
             "'pathdist biopsy vocabulary'."
         )

@@ -14,7 +14,8 @@ MAX_WILDCARDS = 4
 _PIECE = re.compile(r"\{[^{}]*\}|\*+|.", re.DOTALL)
 _RUN = re.compile(r"\d+|[^\W\d_]+")
 _REGEX = {
-    "{part}": r"(?P<part>[^\W\d_]++|\d++)(?:(?<=\D)\d++|(?<=\d)[a-z](?![a-z]))?",  # a block stands for its part
+    # A block, such as A1 or 2b, stands for its part.
+    "{part}": r"(?P<part>[^\W\d_]++|\d++)(?:(?<=\D)\d++|(?<=\d)[a-z](?![a-z]))?",
     "{patient}": r"(?P<patient>[^/]+?)",
     "?": "[^/]",
 }
@@ -38,7 +39,7 @@ class NamePattern:
             or set(fields) - {"{accession}", *_REGEX}
         ):
             raise RefusedError(
-                f"the pattern {pattern!r} needs {{accession}} once, and may have {{part}} and {{patient}} once each"
+                f"the pattern {pattern!r} needs one {{accession}}, and may have one {{part}} and {{patient}}"
             )
         if sum(piece[0] == "*" for piece in pieces) > MAX_WILDCARDS:
             raise RefusedError(f"the pattern {pattern!r} has more than {MAX_WILDCARDS} of *")
@@ -92,6 +93,6 @@ def _compiled(pieces: list[str]) -> re.Pattern[str]:
 
 
 def _keys(accession: str) -> tuple[str, str, str]:
-    """Return it in ever looser forms: as runs of letters or digits, those without leading zeros, and joined."""
+    """Return ever looser forms: the runs of letters or digits, those without leading zeros, and joined."""
     runs = _RUN.findall(unicodedata.normalize("NFKC", accession).casefold())
     return " ".join(runs), " ".join(run.lstrip("0") or "0" for run in runs), "".join(runs)

@@ -54,7 +54,7 @@ class Export:
 
 
 def read_export(path: StrPath, rename: Mapping[str, str] | None = None) -> Export:
-    """Read ``accession`` and ``report``, or columns named after sections, with any ``patient`` and ``part``."""
+    """Read ``accession``, ``report`` or columns named after sections, and any ``patient`` and ``part``."""
     table = read_table(path, required=["accession"], known=_KNOWN, rename=rename)
     sections = {
         name: section for name in table.columns if (section := _section(name)) and section != "specimen"
