@@ -16,6 +16,8 @@ from pathdist.reports.vocabulary import Term, Vocabulary
 
 # Fewer patients' words might be their names, and teach nothing anyway.
 MIN_PATIENTS = 3
+# A phrase that does not end as findings do is one if it is denied for this share of its patients.
+MIN_DENIED_SHARE = 0.25
 MOST_TERMS = 100
 MOST_SPELLINGS = 30
 
@@ -33,6 +35,7 @@ _BREAK = (
     rf", (?:[{LETTERS}]+[ -]){{1,2}}<kind>(?P<qualifier>)|(?<=\b\w)\. (?P<initial>)|[^{LETTERS}{HAN} '-]| - |(?<!\w)-"
 )
 _HEAD = "<finding>(?: in situ)?(?:,? [^,]{1,20}<kind>)?"
+_LIST_MARK = re.compile(r"^\w\. ")
 _BRITISH = re.compile(r"[ao](?=e)|(?<=o)u(?=r)")
 
 
@@ -50,7 +53,7 @@ def draft_terms(reports: PatientReports) -> list[Drafted]:
 
     The counts are those of reading the reports with the draft, as training would.
     """
-    groups = _grouped(reports, cues_with())[:MOST_TERMS]
+    groups = _grouped(reports, cues_with(), MIN_DENIED_SHARE)[:MOST_TERMS]
     if not groups:
         return []
     vocabulary = Vocabulary(tuple(_with_kinds(spellings, groups) for spellings in groups))
@@ -71,8 +74,10 @@ def draft_terms(reports: PatientReports) -> list[Drafted]:
 
 
 def commonest_phrases(reports: PatientReports, cues: Cues) -> list[str]:
-    """Return the findings that several patients' reports name, the commonest first."""
-    return [spellings[0] for spellings in _grouped(reports, cues)]
+    """Return the findings of several patients' reports, or else their other phrases, the commonest first."""
+    return [
+        spellings[0] for spellings in _grouped(reports, cues, MIN_DENIED_SHARE) or _grouped(reports, cues, 0)
+    ]
 
 
 def _owners(reports: PatientReports) -> dict[str, set[str]]:
@@ -82,7 +87,7 @@ def _owners(reports: PatientReports) -> dict[str, set[str]]:
     return owners
 
 
-def _grouped(reports: PatientReports, cues: Cues) -> list[list[str]]:
+def _grouped(reports: PatientReports, cues: Cues, least_share: float) -> list[list[str]]:
     """Return each finding's spellings. Both the findings and their spellings start with the commonest."""
     patients: dict[str, set[str]] = defaultdict(set)
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
@@ -94,7 +99,11 @@ def _grouped(reports: PatientReports, cues: Cues) -> list[list[str]]:
             vouching[key] |= owners if is_finding else set()
             spellings[key][phrase] += len(owners)
     common = sorted(
-        (key for key in patients if len(vouching[key]) >= MIN_PATIENTS),
+        (
+            key
+            for key in patients
+            if len(patients[key]) >= MIN_PATIENTS and len(vouching[key]) >= least_share * len(patients[key])
+        ),
         key=lambda key: (-len(patients[key]), key),
     )
     groups, taken = [], set[str]()
@@ -141,13 +150,16 @@ def _phrases_in(report: str, lexicon: repair.Lexicon, cues: Cues) -> Iterator[tu
 def _phrases(line: str, cues: Cues) -> Iterator[tuple[str, bool]]:
     start, is_denied = 0, False
     for found in [*(each for each in cues.regex(_BREAK).finditer(line) if each.lastgroup is None), None]:
-        run = line[start : found.start() if found else None].strip(" -',")
+        run = line[start : found.start() if found else None].strip(" -',.")
+        run = run if cues.regex("<not a part>").match(run) else _LIST_MARK.sub("", run)
+        # In "no venous or neural invasion", the first item is no whole phrase.
+        is_whole = not (found and cues.regex("<and|or>|[/,]").fullmatch(found[0]))
         # Up to its last word that names a finding, with any "solid type" after that.
         ends = [head.end() for head in cues.regex(_HEAD).finditer(run)]
         phrase = run[: max(ends, default=None)]
         length = len(phrase) / 2 if HAN_CHARACTER.search(phrase) else len(phrase.split())
         if 1 <= length <= _LONGEST_PHRASE and (len(phrase) > 2 or not phrase.isascii()):
-            yield phrase, bool(ends) or is_denied
+            yield phrase, bool(ends) or (is_denied and is_whole)
         if found:
             is_denied = (is_denied and not run) or bool(cues.regex("<denies a finding>").fullmatch(found[0]))
             start, is_denied = found.end(), is_denied and found[0][-1].isalpha()

@@ -9,6 +9,7 @@ from pathdist.reports.text import HAN, WORD
 _ANSWERS = ("unanswered", "no", "yes", "hedge", "negation", "degree", "description")
 _READINGS = {"yes": Reading.PRESENT, "no": Reading.NEGATED, "unanswered": Reading.UNCERTAIN}
 _MOST_OPTIONS = 6
+_LONGEST_ABBREVIATION = 4
 
 _TICKED = r"[☒☑✓✔√■●⊠]|[\[(_] ?[x*] ?[\])_]|(?<!\w)x(?= )"
 _UNTICKED = r"[☐□○]|\[[ _]*\]|\([ _]*\)|_{2,}"
@@ -23,6 +24,8 @@ _LABEL_WORD = (
 _REST_OF_LABEL = rf"(?P<words>(?:{_ASIDE}|{_LABEL_WORD}){{0,4}}?)(?: <seen>)? ?\??:"
 _NO_COLON = re.compile(r"(?: ?\([^()\n\d]{0,40}\))?[ \t;.=?_(-]*(?=\S|\n|$)")
 _SIGN = re.compile(r" *\(?(?:(?P<yes>\++|[1-3]\+)|(?P<no>-)(?=\)))\)? *(?:$|[.,;。])")
+_LEGEND_BEFORE, _LEGEND_AFTER = re.compile(f"{MASK} ?= ?$"), re.compile(f" ?= ?{MASK}")  # "LVI = ..."
+_MINUS = re.compile(r"-(?:$|[,;.\n]| \S+[+-](?!\w))")  # "LVI-, PNI+"
 _CLAUSE_END = re.compile(r"[,;。]|\.(?!\d)")
 
 
@@ -35,6 +38,10 @@ def answer_to(mention: Mention, text: str, hidden: str, cues: Cues) -> Reading |
         line_start = hidden.rfind("\n", 0, mention.start) + 1
         if not re.search(r":[^:]*$", hidden[line_start : mention.start]) or _BOX.match(hidden, line_start):
             return Reading.UNANSWERED
+    if _LEGEND_BEFORE.search(hidden[: mention.start][-8:]) or _LEGEND_AFTER.match(hidden, mention.end):
+        return Reading.UNANSWERED
+    if mention.end - mention.start <= _LONGEST_ABBREVIATION and _MINUS.match(hidden, mention.end):
+        return Reading.NEGATED
     label = cues.regex(_REST_OF_LABEL).match(hidden, mention.end)
     gap = label or _NO_COLON.match(hidden, mention.end)
     line, *below = hidden[gap.end() if gap else mention.end :].split("\n")

@@ -3,7 +3,6 @@
 import functools
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 
 from pathdist.reports.cues import KINDS, Cues, table_rows
@@ -14,24 +13,24 @@ WORDS_TO_JUDGE_BY = 12
 OTHER_SCRIPT_SHARE = 0.1
 
 _OTHER_LANGUAGES = {language: frozenset(words.split()) for language, words in table_rows("other_languages")}
+_BEYOND_LATIN = re.compile(r"[\u0370-\u1dff\u3040-\ud7af]")
 # Single letters do not count: Greek ones name stains in any language.
 _OTHER_SCRIPT = re.compile(r"[\u0370-\u1dff\u3040-\u30ff\uac00-\ud7af]{2,}")
 
 
 def is_known(text: str, words: Sequence[str], cues: Cues) -> bool:
-    """Judge folded ``text`` by its script, and by the commonest of its ``words``."""
+    """Judge folded ``text`` by its script, and by how many of each language's common words are among its ``words``."""
     known, foreign, scripts = _markers(cues)
-    if not text.isascii():
+    distinct = set(words)
+    if not text.isascii() and _BEYOND_LATIN.search(text):
         others = sum(len(run) for run in _OTHER_SCRIPT.findall(text) if _script(run[0]) not in scripts)
         han = len(HAN_CHARACTER.findall(text))
         if others > OTHER_SCRIPT_SHARE * (han + sum(map(len, words))):
             return False
         if han > len(words):
             return True
-    distinct = set(words)
     if foreign_words := distinct & foreign:
-        counts = Counter(words)
-        return sum(counts[word] for word in foreign_words) <= sum(counts[word] for word in distinct & known)
+        return len(foreign_words) <= len(distinct & known)
     return len(distinct) < WORDS_TO_JUDGE_BY or bool(cues.own) or not distinct.isdisjoint(_english(cues))
 
 

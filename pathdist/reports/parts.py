@@ -36,9 +36,10 @@ _STATEMENT_START = re.compile(
     r"(?=[ \t*•-]{0,12}+(?:[^a-z]|[a-z][^a-z]|[a-z]++ ?(?:[#\d]|[a-z]\d*\b)))"
 )
 _FIRST_CIRCLE = re.compile(r"[①-⑳](?<![①-⑳~、,-].)")
-_WITHIN_A_LINE = re.compile(
-    r"\((?=(?:[a-z]|\d\d?)\) ?[^\W\d])|\d(?<=[^\0-\x7f][ ,]\d)(?=\d?[.、)])|\d(?<=[a-z] \d)(?=\) [a-z])"
-)
+# Labels within a line: "(2) x", "x 2) y", and in Chinese "x 2.y". Each starts with a mark, to be found fast.
+_ENCLOSED = re.compile(r"\((?=(?:[a-z]|\d\d?)\) ?[^\W\d])")
+_HALF_ENCLOSED = re.compile(r"\)(?<=[a-z] \d\))(?= [a-z])")
+_AFTER_CHINESE = re.compile(r"[ ,](?<=[^\0-\x7f].)(?=\d\d?[.、)])")
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,12 @@ def candidates(report: str, text: str, cues: Cues) -> Iterator[Marker]:
     """Yield whatever looks like a part's label at the start of a statement. ``text`` is the folded report."""
     marker, done = cues.regex(_MARKER), 0
     starts = [0, *map(re.Match.end, _STATEMENT_START.finditer(text))]
-    starts += [] if text.isascii() else map(re.Match.start, _FIRST_CIRCLE.finditer(text))
-    within = set(map(re.Match.start, _WITHIN_A_LINE.finditer(text))).difference(starts)
+    within = {found.start() for found in _ENCLOSED.finditer(text)}
+    within.update(found.start() - 1 for found in _HALF_ENCLOSED.finditer(text))
+    if not text.isascii():
+        starts += map(re.Match.start, _FIRST_CIRCLE.finditer(text))
+        within.update(map(re.Match.end, _AFTER_CHINESE.finditer(text)))
+    within.difference_update(starts)
     for start in sorted([*starts, *within]):
         if start < done or not (found := marker.match(text, start)):
             continue
@@ -143,18 +148,22 @@ class Numbering:
             return True
         if self._style == "outer" or not all(map(str.isdecimal, marker.parts)):
             return False
-        first, line = marker.numbers[0], text[marker.end : marker.end + _HEADING_LENGTH].partition("\n")[0]
-        names_specimen = marker.style in ("named", "circled") or bool(cues.regex("<procedure>").search(line))
         if self._style not in ("", marker.style) and marker.style != "named":
             return False
+        first = marker.numbers[0]
         if not marker.starts_statement and not (self._last and first == self._last + 1):
             return False
-        if first == self._last_in_list + 1 and self._last and not names_specimen:
-            self._last_in_list = first
-            return False
+        is_in_list = bool(self._last) and first == self._last_in_list + 1
         follows = first not in self._seen and first <= self._last + (LARGEST_STEP if self._last else 1)
-        if not (follows or names_specimen or (self._starts_anywhere and marker.style.endswith("capital"))):
+        follows |= self._starts_anywhere and marker.style.endswith("capital")
+        if (is_in_list or not follows) and not _names_specimen(marker, text, cues):
+            self._last_in_list += is_in_list
             return False
         self._style, self._last, self._last_in_list = self._style or marker.style, marker.numbers[-1], 0
         self._seen.update(marker.numbers)
         return True
+
+
+def _names_specimen(marker: Marker, text: str, cues: Cues) -> bool:
+    line = text[marker.end : marker.end + _HEADING_LENGTH].partition("\n")[0]
+    return marker.style in ("named", "circled") or bool(cues.regex("<procedure>").search(line))

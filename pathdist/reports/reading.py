@@ -1,10 +1,11 @@
 """The stages in their order: from a report to all that it says of a vocabulary's terms."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from pathdist.reports import fields, language, repair
@@ -22,6 +23,7 @@ VERSION = 1
 
 EVIDENCE_MARGIN = 80
 LONGEST_PLACEHOLDER = 200
+FIELDS_IN_A_FORM = 4
 UNKNOWN_LANGUAGE = "the report is in a language whose negations are not known"
 PLACEHOLDER = "the report gives no findings"
 
@@ -33,7 +35,7 @@ class Said(NamedTuple):
     reading: Reading
     evidence: str
     spelling: str
-    is_answer: bool
+    site: str
     position: int
     passage: Passage = Passage(0)
 
@@ -58,20 +60,29 @@ def read_report(report: str, index: Index) -> Read:
     stems += [word for word, meant in misread.items() if index.stems_in(meant)]
     outline = passages(report, text, cues)
     said: list[Said] = []
-    for before, passage in pairwise([Passage(0), *outline]):
-        own = list(_said_in(passage, report, text, stems, misread, index))
-        with_heading = text[before.end : passage.end]
-        if passage.revision and cues.regex("<correction>").search(with_heading):
-            own += _superseded(said, own, passage, report)
-        said += own
+    asserted: set[tuple[int, Parts]] = set()
+    for _, revision in groupby(pairwise([Passage(0), *outline]), lambda pair: pair[1].revision):
+        own: list[Said] = []
+        corrections = []
+        for before, passage in revision:
+            own += _said_in(passage, report, text, stems, misread, index)
+            # The search starts at the heading, which may be what says so.
+            if passage.revision and cues.regex("<correction>").search(text, before.end, passage.end):
+                corrections.append(passage)
+        said += own + (_superseded(asserted, own, corrections[0], report) if corrections else [])
+        asserted |= {(each.term, each.passage.parts) for each in own if each.reading == Reading.PRESENT}
     findings = [passage for passage in outline if passage.section not in NOT_FINDINGS]
     parts = parts_in(outline)
     decided = [each.passage for each in said if each.reading <= Reading.NEGATED_IN_PART]
     if not decided and _is_placeholder(findings, text, cues):
         return Read(problem=PLACEHOLDER)
+    by_part = defaultdict(list)
+    for passage in findings:
+        for part in passage.parts:
+            by_part[part].append(passage)
     undecided = parts.difference(*(passage.parts for passage in decided))
-    silent = (p for p in undecided if _is_placeholder([e for e in findings if p in e.parts], text, cues))
-    return Read(tuple(said), parts, frozenset(silent))
+    silent = frozenset(part for part in undecided if _is_placeholder(by_part[part], text, cues))
+    return Read(tuple(said), parts, silent)
 
 
 def _said_in(
@@ -110,7 +121,8 @@ def _read_sentence(
         answer = fields.answer_to(mention, text, hidden, cues)
         reading = _reading(mention, statements[span], answer)
         is_answer = answer in (Reading.PRESENT, Reading.NEGATED)
-        if not is_answer:
+        # A form often follows the history or the gross description, with no heading of its own.
+        if not is_answer or (section in NOT_FINDINGS and text.count(":") < FIELDS_IN_A_FORM):
             reading = _in_its_place(reading, section, text[slice(*span)], cues)
         if reading == Reading.PRESENT and not is_answer and section != "diagnosis":
             reading = Reading.UNANSWERED if fields.is_in_checklist(mention, sentence) else reading
@@ -118,9 +130,10 @@ def _read_sentence(
             if reading != Reading.PRESENT:
                 continue
             reading = Reading.HEARSAY
+        site = statements[span].site_of(mention)
         evidence = _around(sentence, mention, with_next_line=answer is not None)
         said.append(
-            Said(mention.matcher.term, reading, evidence, mention.matcher.spelling, is_answer, mention.start)
+            Said(mention.matcher.term, reading, evidence, mention.matcher.spelling, site, mention.start)
         )
     return said
 
@@ -149,21 +162,16 @@ def _in_its_place(reading: Reading, section: str, line: str, cues: Cues) -> Read
     return Reading.HEARSAY if is_foreign else reading
 
 
-def _superseded(earlier: list[Said], own: list[Said], passage: Passage, report: str) -> list[Said]:
-    """A corrected diagnosis casts doubt on whatever it does not repeat."""
-    repeated = {said.term for said in own if said.reading <= Reading.NEGATED}
+def _superseded(
+    asserted: set[tuple[int, Parts]], own: list[Said], passage: Passage, report: str
+) -> list[Said]:
+    """A corrected diagnosis casts doubt on whatever was ``asserted`` of its parts, and it does not repeat."""
+    terms = {term for term, parts in asserted if not (passage.parts and parts) or passage.parts & parts}
+    terms -= {said.term for said in own if said.reading <= Reading.NEGATED}
     evidence = " ".join(report[passage.start : passage.end][: 2 * EVIDENCE_MARGIN].split())
-    terms = {
-        said.term
-        for said in earlier
-        if said.reading == Reading.PRESENT
-        and said.passage.revision < passage.revision
-        and (not passage.parts or passage.parts & said.passage.parts)
-    }
-    return [
-        Said(term, Reading.UNCERTAIN, evidence, "", False, passage.start, passage)
-        for term in sorted(terms - repeated)
-    ]
+    if not evidence:
+        return []
+    return [Said(term, Reading.UNCERTAIN, evidence, "", "", passage.start, passage) for term in sorted(terms)]
 
 
 def _is_placeholder(findings: list[Passage], text: str, cues: Cues) -> bool:

@@ -19,7 +19,17 @@ _PREFIXES = frozenset({"a", "an", "in", "n", "y", "na", "neg", "be", "out"})
 
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\ufeff]")
 _LIGATURE = re.compile("[\ufb00-\ufb06]")
-_LINE_BREAK = re.compile(r"\r\n?|[\v\f\x85\u2028\u2029]|_x000D_\n?|\\\.br\\|<br ?/?>")
+# The last are how Excel, HL7 and web pages leave them in an export.
+_LINE_BREAKS = (
+    "\r\n",
+    *"\r\v\f\x85\u2028\u2029",
+    "_x000D_\n",
+    "_x000D_",
+    "\\.br\\",
+    "<br>",
+    "<br/>",
+    "<br />",
+)
 _HYPHENATED = re.compile(r"-(?<=[a-zA-Z]-) *\n *(?!(?i:and|n?or)\b)(?=([a-z])|[A-Z])")
 _LINES_RUN_TOGETHER = re.compile(r"[A-Z](?<=[a-z]{4}[A-Z])(?=[a-z]{2}|o\b)")
 _LOOK_ALIKE = str.maketrans("lc", "ie")
@@ -38,6 +48,8 @@ class Lexicon:
         pieces = (self._cue_words - _PREFIXES) | {word for word in self._term_words if len(word) > 3}
         self._pieces = pieces - cues.words("prefix")
         self._looks = {_look(word): word for word in sorted(self.words) if len(word) >= MISREAD_FROM_LETTERS}
+        denials = cues.words("without", "no") - cues.words("seen")
+        self._denials = sorted(word for word in denials if len(word) >= MISREAD_FROM_LETTERS)
         self._long = {word for word in self.words if len(word) >= MISSPELT_FROM_LETTERS}
         self._shortened = {
             _look(short): word for word in sorted(self._long) for short in _less_a_letter(word)
@@ -51,6 +63,9 @@ class Lexicon:
         pieces = self._split(word, most=3)
         if not self._cue_words.isdisjoint(pieces):
             return " ".join(pieces)
+        for denial in self._denials:  # to miss one of these would turn a report's meaning round
+            if len(denial) == len(word) and sum(map(operator.ne, denial, word)) == 1:
+                return denial
         longer = self._long.intersection(_less_a_letter(word)) if len(word) > MISSPELT_FROM_LETTERS else ()
         return self._looks.get(look := _look(word)) or self._shortened.get(look) or min(longer, default="")
 
@@ -65,7 +80,7 @@ class Lexicon:
     def broken(self, words: list[str]) -> set[tuple[str, str]]:
         """Return the neighbours among ``words`` that are the two halves of one."""
         wholes = self.words.intersection(map(operator.add, words, words[1:]))
-        present = set(words) if wholes else set()
+        present = set(words) if wholes else ()
         halves = ((whole[:cut], whole[cut:]) for whole in wholes for cut in range(1, len(whole)))
         return {
             (first, second)
@@ -96,7 +111,9 @@ def with_plain_lines(report: str) -> str:
     if not report.isascii():
         report = _INVISIBLE.sub("", report)
         report = _LIGATURE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), report)
-    return _LINE_BREAK.sub("\n", report)
+    for line_break in _LINE_BREAKS:
+        report = report.replace(line_break, "\n")
+    return report
 
 
 def _words(text: str) -> list[str]:

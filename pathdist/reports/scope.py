@@ -14,18 +14,21 @@ Reach = bool | None  # None where the sentence can be read both ways
 # Of two cues that are as long as each other, the kind named first here wins.
 _KINDS = (
     "not a cue", "hedge after", "hedge", "negation after", "negation", "hearsay after", "hearsay",
-    "withdrawn", "sought", "sought after",
+    "quoted", "withdrawn", "withdrawn after", "either", "sought", "sought after",
 )  # fmt: skip
 _SIGNS = {
     "hedge after": re.compile(r"\(\?\)|\(?(?:±|\+/-)\)|(?<=[^\s(,:])\?(?! ?no\b)| \?$"),
     "hedge": re.compile(r"(?<![^\s(,:])\?(?= ?[^\W\d])(?! ?no\b)|(?:±|\+/-)(?!\))"),
+    "hearsay after": re.compile(r"\b(?:in|since) (?:19|20)\d\d\b|\((?:19|20)\d\d\)"),
     "negation after": re.compile(r"\( ?- ?\)|[=?-] ?(?:no|nil|neg)(?= *(?:$|[.,;)]))"),
 }
 _PREFIXES = ("non", "非")  # they deny the next word alone
-_HAS_SIGN = re.compile(r"[?±+=-]")
+_ROMAN_NUMERAL = re.compile(r"[ivx]{1,4}(?=[.)] )")
+_HAS_SIGN = re.compile(r"[?±+=-]|\d{4}")
 
 # Patterns, in which <kind> stands for the cues of that kind.
 _STOP = r"[;!?。\n]|(?<!\be\.g)(?<!\bi\.e)\.(?!\d|[ge]\.)| - |<stop>"
+_END_OF_QUOTATION = r"""\w.*(?::|["”]|' )"""
 _VERB = r"<verb>(?! of)"
 _LIST_END = r"<verb|without|with|and>"
 _SEPARATOR = r",? ?<and|or>|[,、/&]"
@@ -85,7 +88,9 @@ class Statement:
         self._cues = []
         for kind, cue in sorted(found, key=lambda each: each[1].start()):
             start, end = self._start + cue.start(), self._start + cue.end()
-            if kind != "not a cue":
+            if kind == "either":
+                self._cues += [_Cue("hedge", follows, start, end, cue[0]) for follows in (True, False)]
+            elif kind != "not a cue":
                 self._cues.append(
                     _Cue(kind.removesuffix(" after"), kind.endswith(" after"), start, end, cue[0])
                 )
@@ -104,6 +109,14 @@ class Statement:
 
     def _clause_after(self, position: int) -> str:
         return self._regex(_STOP).split(self._masked[position : self._end], maxsplit=1)[0]
+
+    def site_of(self, mention: Mention) -> str:
+        """Return the label of a specimen that has no letter or number: "left apex:", "II."."""
+        *labels, _ = self._clause_before(mention.start).split(":")
+        if labels and self._has("<site|procedure>", labels[0]):
+            return labels[0].strip()
+        numeral = _ROMAN_NUMERAL.match(self._text, self._start)
+        return numeral[0] if numeral else ""
 
     def is_object(self, mention: Mention) -> bool:
         """Whether a label is about something else in the term: "treatment effect in carcinoma"."""
@@ -126,7 +139,7 @@ class Statement:
         kinds = {kind for kind, _ in said}
         if "withdrawn" in kinds:
             return Reading.NEGATED
-        if "hearsay" in kinds:
+        if kinds & {"hearsay", "quoted"}:
             return Reading.HEARSAY
         said = [(kind, cue) for kind, cue in said if kind != "sought"]
         if not said:
@@ -156,7 +169,7 @@ class Statement:
             # In "the granular layer is absent" the cue ends in the term's own word.
             last = cue.end - 1 if cue.follows and cue.kind == "negation" else cue.start
             return cue.words not in _PREFIXES and any(start <= last < end for start, end in mention.gaps)
-        if self._masked[cue.start] == MASK and not self._is_shared(cue):
+        if self._masked[cue.start] == MASK and not (cue.words in _PREFIXES or self._is_shared(cue)):
             return False
         if cue.follows:
             return cue.start >= mention.end and self._reaches_back(cue, mention)
@@ -167,6 +180,10 @@ class Statement:
             return not self._has(f"{_STOP}|<own findings>", between) and (
                 ")" not in between or "(" in between
             )
+        if cue.kind == "quoted":
+            return not self._has(f"{_STOP}|{_END_OF_QUOTATION}", between)
+        if cue.words in _PREFIXES:
+            return self._text[cue.end : mention.start] in ("", "-", " ")
         if cue.kind == "withdrawn":
             return not self._has(f"{_STOP}|<replaced by>", between)
         return self._reaches_on(cue, mention)
@@ -179,8 +196,6 @@ class Statement:
     def _reaches_on(self, cue: _Cue, mention: Mention) -> Reach:
         """Whether a cue governs a later mention."""
         between = self._regex(_ASIDE).sub("", self._masked[cue.end : mention.start]).lstrip(": ")
-        if cue.words in _PREFIXES:
-            return between in ("", "-")
         if ")" in between or self._has(_STOP, between):
             return False
         if cue.words[0].isdigit():  # "0/12 nodes show carcinoma"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from pathdist.reports.cues import Cues
-from pathdist.reports.text import HAN_CHARACTER, fold
+from pathdist.reports.text import HAN, HAN_CHARACTER, fold
 
 LONGEST_SENTENCE = 1000
 _FULL_LINE = 60
@@ -13,7 +13,7 @@ _BULLET = re.compile(r"(?:[-*•·–]|\(?\d{1,2}[.)、）]|\(?[a-zA-Z][.)] |[�
 _LABELLED = re.compile(r"[^.,，。]{1,30}[:：]")
 _SENTENCE_END = re.compile(r"\.(?<=[a-z0-9)]{2}\.) (?=[A-Z])|\.(?<=[^\s.]{2}\.) *\n|[。；]")
 _BARE_ANSWER = r"\s*<yes|no|unanswered> *(?:[.\n]|$)"
-_NEGATIVE_HEADING = r"<negation|no>[^.:]{0,30}:$"
+_NEGATIVE_HEADING = rf"<negation|no>(?: <seen|preposition|list heading>|[{HAN}]){{0,6}} ?:$"
 _OPEN_END = r"(?:[,、(/]|(?<!: )(?<!:)<line goes on>)$"
 _OPEN_START = r"[,、。]|<line went on>"
 _SECOND_COLUMN = r"(?:\t| {2}|(?<=\w) (?=[^\sa-z]))(?<![.,:]\s\s)(?=\S+\s*$)"

@@ -146,7 +146,9 @@ def _headings(report: str, text: str, cues: Cues) -> Iterator[_Heading]:
         alone = starts_line and text[end : end + 1] in ("", "\n") and not report[start:end].islower()
         if (colon or alone) and len(bare) <= _LONGEST_HEADING and (section := section_named(bare, cues)):
             yield _Heading(start, found.end(), section)
-        elif starts_line and (opening := _opening_heading(report, text, start, end, cues)):
+        elif (opening := _opening_heading(report, text, start, end, cues)) and (
+            starts_line or opening.section == "addendum"
+        ):
             yield opening
         elif may_close and (closing := _closing_heading(report, text, start, end, cues)):
             yield closing

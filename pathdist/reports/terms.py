@@ -201,12 +201,12 @@ def _verdict(term: str, standing: list[Said]) -> Finding:
     return Finding(term, "uncertain", " | ".join(both), _section(best))
 
 
-def _places(said: Said) -> Parts:
-    return said.passage.parts or frozenset([f"specimen {said.passage.specimen}"])
+def _places(said: Said) -> list[str]:
+    return [f"{place} {said.site}" for place in sorted(said.passage.parts) or [f"#{said.passage.specimen}"]]
 
 
 def _contradiction(said: Said, denials: dict[str, list[Said]]) -> Said | None:
-    for place in sorted(_places(said)):
+    for place in _places(said):
         for denial in denials[place]:
             is_near = abs(denial.position - said.position) <= NEIGHBOURING_FIELDS
             if not (is_near and denial.spelling != said.spelling and _is_other_question(said, denial)):

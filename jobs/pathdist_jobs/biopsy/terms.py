@@ -21,7 +21,7 @@ from pathdist_storage.tables.vocabulary import NAMES, read_vocabulary
 STATUSES = {"present": 1.0, "negated": 0.0, "uncertain": np.nan}
 NO_REPORT: Result = Result("", "skipped", "the report is empty or teaches nothing, so its terms are unknown")
 UNMATCHED_REPORTS_READ = 300
-UNMATCHED_PHRASES_NAMED = 8
+UNMATCHED_PHRASES_NAMED = 6
 TRUTH = {"truth": variable("image term", "float32", "1 present, 0 absent, NaN uncertain or unknown")}
 
 
