@@ -158,7 +158,10 @@ def _phrases(line: str, cues: Cues) -> Iterator[tuple[str, bool]]:
         ends = [head.end() for head in cues.regex(_HEAD).finditer(run)]
         phrase = run[: max(ends, default=None)]
         length = len(phrase) / 2 if HAN_CHARACTER.search(phrase) else len(phrase.split())
-        if 1 <= length <= _LONGEST_PHRASE and (len(phrase) > 2 or not phrase.isascii()):
+        is_word = (len(phrase) > 2 or not phrase.isascii()) and not cues.regex("<not a finding>").fullmatch(
+            phrase
+        )
+        if 1 <= length <= _LONGEST_PHRASE and is_word:
             yield phrase, bool(ends) or (is_denied and is_whole)
         if found:
             is_denied = (is_denied and not run) or bool(cues.regex("<denies a finding>").fullmatch(found[0]))

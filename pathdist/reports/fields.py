@@ -4,11 +4,12 @@ import re
 
 from pathdist.reports.cues import Cues
 from pathdist.reports.mentions import MASK, Mention, Reading
-from pathdist.reports.text import HAN, WORD
+from pathdist.reports.text import HAN, WORD, fold
 
 _ANSWERS = ("unanswered", "no", "yes", "hedge", "negation", "degree", "description")
 _READINGS = {"yes": Reading.PRESENT, "no": Reading.NEGATED, "unanswered": Reading.UNCERTAIN}
 _MOST_OPTIONS = 6
+_LINES_IN_A_CHECKLIST = 12
 _LONGEST_ABBREVIATION = 4
 
 _TICKED = r"[☒☑✓✔√■●⊠]|[\[(_] ?[x*] ?[\])_]|(?<!\w)x(?= )"
@@ -21,7 +22,7 @@ _ASIDE = r"(?: ?\([^()\n]{0,40}\))"
 _LABEL_WORD = (
     rf"(?:[ /,-]{{1,3}}(?!<verb|without|with|stop|yes|no>)(?:{WORD.pattern}|{MASK}+)|[{HAN}]{{1,2}})"
 )
-_REST_OF_LABEL = rf"(?P<words>(?:{_ASIDE}|{_LABEL_WORD}){{0,4}}?)(?: <seen>)? ?\??:"
+_REST_OF_LABEL = rf"(?P<words>(?:{_ASIDE}|{_LABEL_WORD}){{0,4}}?)(?: <linking>)?(?: <seen>)? ?\??:"
 _NO_COLON = re.compile(r"(?: ?\([^()\n\d]{0,40}\))?[ \t;.=?_(-]*(?=\S|\n|$)")
 _SIGN = re.compile(r" *\(?(?:(?P<yes>\++|[1-3]\+)|(?P<no>-)(?=\)))\)? *(?:$|[.,;。])")
 _LEGEND_BEFORE, _LEGEND_AFTER = re.compile(f"{MASK} ?= ?$"), re.compile(f" ?= ?{MASK}")  # "LVI = ..."
@@ -76,20 +77,33 @@ def answer_to(mention: Mention, text: str, hidden: str, cues: Cues) -> Reading |
     )
 
 
-def is_in_checklist(mention: Mention, sentence: str) -> bool:
-    """Whether a mention is one of a run of bare titles: a printed form, whose ticks were not scanned."""
+def has_colon(mention: Mention, hidden: str, cues: Cues) -> bool:
+    return bool(cues.regex(_REST_OF_LABEL).match(hidden, mention.end))
+
+
+def is_in_checklist(mention: Mention, sentence: str, section: str, cues: Cues) -> bool:
+    """Whether a mention is a bare title in a form whose ticks or answers were lost, or lie elsewhere."""
     start, written = sentence.rfind("\n", 0, mention.start) + 1, sentence[mention.start : mention.end]
     line, *below = sentence[start:].split("\n")
+    above = sentence[:start].split("\n")[:-1]
+    if line == written:
+        near = [*above[-_MOST_OPTIONS:], *below[:_MOST_OPTIONS]]
+        if sum(bool(_options(fold(each), cues)) for each in near) > 1:
+            return True
+    # A diagnosis may be a short list of titles too.
+    if section == "diagnosis" and len(above) + len(below) < _LINES_IN_A_CHECKLIST:
+        return False
     if not (len(WORD.findall(written)) > 1 and written.istitle() and re.fullmatch(r"[^\W\d][^.,;]*", line)):
         return False
-    near = [*sentence[:start].split("\n")[-3:-1], *below[:2]]
-    return line.istitle() and sum(each[:1].isupper() and not each.endswith(".") for each in near) >= 3
+    near = [*above[-2:], *below[:2]]
+    return line.istitle() and sum(each[:1].isupper() and not each.endswith((".", ":")) for each in near) >= 3
 
 
 def _under_bare_label(below: list[str], cues: Cues) -> Reading | None:
     if below and (answer := cues.regex(r"\W*(?:(<yes>)|<no>) ?[,(;-]").match(below[0])):
         return Reading.PRESENT if answer[1] else Reading.NEGATED
-    return None
+    # Answers that say nothing are worded in many ways: "not graded".
+    return Reading.UNANSWERED if below and cues.regex(r"<cannot> \w+\W*").fullmatch(below[0]) else None
 
 
 def _options(line: str, cues: Cues) -> list[tuple[Reading, bool | None]]:

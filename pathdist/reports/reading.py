@@ -119,13 +119,15 @@ def _read_sentence(
         if span not in statements:
             statements[span] = Statement(text, hidden, span, mentions, cues)
         answer = fields.answer_to(mention, text, hidden, cues)
-        reading = _reading(mention, statements[span], answer)
+        reading = _reading(mention, statements[span], answer, fields.has_colon(mention, hidden, cues))
         is_answer = answer in (Reading.PRESENT, Reading.NEGATED)
         # A form often follows the history or the gross description, with no heading of its own.
         if not is_answer or (section in NOT_FINDINGS and text.count(":") < FIELDS_IN_A_FORM):
             reading = _in_its_place(reading, section, text[slice(*span)], cues)
-        if reading == Reading.PRESENT and not is_answer and section != "diagnosis":
-            reading = Reading.UNANSWERED if fields.is_in_checklist(mention, sentence) else reading
+        if reading == Reading.PRESENT and not is_answer:
+            reading = (
+                Reading.UNANSWERED if fields.is_in_checklist(mention, sentence, section, cues) else reading
+            )
         if mention.matcher.near_miss:
             if reading != Reading.PRESENT:
                 continue
@@ -138,8 +140,8 @@ def _read_sentence(
     return said
 
 
-def _reading(mention: Mention, statement: Statement, answer: Reading | None) -> Reading:
-    in_prose = statement.read(mention, is_label=answer is not None)
+def _reading(mention: Mention, statement: Statement, answer: Reading | None, has_colon: bool) -> Reading:
+    in_prose = statement.read(mention, is_label=answer is not None, has_colon=has_colon)
     if answer is None or in_prose == Reading.HEARSAY:
         return in_prose
     if answer == Reading.NEGATED:

@@ -127,11 +127,12 @@ class Statement:
             "<one place>", f"{self._clause_before(mention.start)} {self._clause_after(mention.end)}"
         )
 
-    def read(self, mention: Mention, *, is_label: bool = False) -> Reading:
+    def read(self, mention: Mention, *, is_label: bool, has_colon: bool) -> Reading:
         """Return what the line says of a mention. Of a field's label, only the words before it speak."""
         said: list[tuple[str, _Cue]] = []
         for cue in self._cues:
-            is_last_answer = self._masked[self._start : cue.start].rstrip().endswith(":")
+            # In "LVI: no PNI: yes", the negation answers the field before.
+            is_last_answer = has_colon and self._masked[self._start : cue.start].rstrip().endswith(":")
             if is_label and (cue.start >= mention.end or is_last_answer):
                 continue
             if (reaches := self._reaches(cue, mention)) is not False:

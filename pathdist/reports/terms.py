@@ -18,6 +18,7 @@ NO_SUCH_PART = "the report has no such part"
 # Within so many characters, two spellings of a term are two questions: "Lymphatic: yes. Venous: no."
 NEIGHBOURING_FIELDS = 150
 
+_EVERY_PART = "every part"
 _STATUS: dict[Reading, Status] = {
     Reading.PRESENT: "present",
     Reading.NEGATED: "negated",
@@ -189,6 +190,9 @@ def _verdict(term: str, standing: list[Said]) -> Finding:
         if said.reading == Reading.NEGATED:
             for place in _places(said):
                 denials[place].append(said)
+            is_placed = said.passage.parts or said.passage.specimen or said.site
+            if said.passage.section in ("diagnosis", "synoptic") and not is_placed:
+                denials[_EVERY_PART].append(said)
     # The diagnosis is the best evidence to show, where there is a choice.
     ranked = sorted(standing, key=lambda said: (said.reading, said.passage.section != "diagnosis"))
     best = ranked[0]
@@ -206,8 +210,10 @@ def _places(said: Said) -> list[str]:
 
 
 def _contradiction(said: Said, denials: dict[str, list[Said]]) -> Said | None:
-    for place in _places(said):
+    for place in [*_places(said), *[_EVERY_PART] * bool(said.passage.parts)]:
         for denial in denials[place]:
+            if denial.passage.revision < said.passage.revision:
+                continue
             is_near = abs(denial.position - said.position) <= NEIGHBOURING_FIELDS
             if not (is_near and denial.spelling != said.spelling and _is_other_question(said, denial)):
                 return denial

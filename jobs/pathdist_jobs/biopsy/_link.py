@@ -64,7 +64,7 @@ def link(
     -------
     dict
         How many ``images`` and ``accessions`` were linked, how many of those images are ``without_patient``,
-        and the ``unmatched`` rows of the file ``unmatched_file``.
+        the columns read as ``sections``, and the ``unmatched`` rows of the file ``unmatched_file``.
 
     Examples
     --------
@@ -106,6 +106,7 @@ def link(
         "images": len(linked),
         "accessions": len({accession.number for _, accession, _ in linked}),
         "without_patient": sum(not row[1] for row in rows),
+        "sections": export.sections,
         "unmatched": [each._asdict() for each in unmatched],
         "unmatched_file": str(unmatched_file),
     }

@@ -121,6 +121,8 @@ def link(as_json: bool, debug: bool, **arguments: Any) -> None:
     """Join a laboratory's export to image files, and list what matched nothing."""
     with errors_as_messages(debug):
         linked = biopsy.link(**arguments)
+    for column, section in linked["sections"].items():
+        say(f"Read the column {column!r} as the {section}.")
     unmatched = linked["unmatched"]
     images, reports = ([row for row in unmatched if bool(row["image"]) == side] for side in (True, False))
     for row in images[:CASES_NAMED] + reports[:CASES_NAMED]:

@@ -46,9 +46,10 @@ class Accession:
 
 @dataclass(frozen=True)
 class Export:
-    """``unnumbered`` are the rows that have no accession."""
+    """``sections`` are by column. ``unnumbered`` are the rows that have no accession."""
 
     accessions: list[Accession]
+    sections: dict[str, str]
     carried: list[str]
     unnumbered: list[int]
 
@@ -74,7 +75,7 @@ def read_export(path: StrPath, rename: Mapping[str, str] | None = None) -> Expor
     carried = [name for name in table.columns if name.lower() not in _NOT_CARRIED and name not in sections]
     accessions = [_accession(table, own, sections, carried) for own in rows.values()]
     table.check()
-    return Export(accessions, carried, unnumbered)
+    return Export(accessions, sections, carried, unnumbered)
 
 
 def _section(heading: str) -> str:
