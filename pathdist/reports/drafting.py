@@ -29,10 +29,11 @@ _NOT_IN_A_PHRASE = (
     "negation|negation after|hedge|hedge after|hearsay|yes|no|unanswered|verb|sighting|"
     "degree|stop|and|or|with|not a finding|preposition|procedure|part"
 )
-# A word that ends in -ly or -ed may be joined to the next by "to": "well to moderately differentiated".
+# The named groups only look like a break: "well to moderately", "in situ", ", solid type", "H. pylori".
 _BREAK = (
-    rf"(?<=\w) to (?=\w+ly )(?P<inner>)|<finding> in situ(?P<whole>)|<{_NOT_IN_A_PHRASE}>|"
-    rf", (?:[{LETTERS}]+[ -]){{1,2}}<kind>(?P<qualifier>)|(?<=\b\w)\. (?P<initial>)|[^{LETTERS}{HAN} '-]| - |(?<!\w)-"
+    r"(?<=\w) to (?=\w+ly )(?P<grades>)|<finding> in situ(?P<in_situ>)"
+    rf"|, (?:[{LETTERS}]+[ -]){{1,2}}<kind>(?P<qualifier>)|(?<=\b\w)\. (?P<initial>)"
+    rf"|<{_NOT_IN_A_PHRASE}>|[^{LETTERS}{HAN} '-]| - |(?<!\w)-"
 )
 _HEAD = "<finding>(?: in situ)?(?:,? [^,]{1,20}<kind>)?"
 _LIST_MARK = re.compile(r"^\w\. ")

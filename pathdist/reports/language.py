@@ -19,7 +19,7 @@ _OTHER_SCRIPT = re.compile(r"[\u0370-\u1dff\u3040-\u30ff\uac00-\ud7af]{2,}")
 
 
 def is_known(text: str, words: Sequence[str], cues: Cues) -> bool:
-    """Judge folded ``text`` by its script, and by how many of each language's common words are among its ``words``."""
+    """Judge folded ``text`` by its script, and by the common words of each language among its ``words``."""
     known, foreign, scripts = _markers(cues)
     distinct = set(words)
     if not text.isascii() and _BEYOND_LATIN.search(text):

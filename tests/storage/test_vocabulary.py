@@ -35,18 +35,30 @@ def test_a_spelling_with_too_many_ways_to_match_is_refused(tmp_path, spelling):
 @pytest.mark.parametrize(
     ("name", "report", "present"),
     [
-        ("colorectal", "Tubulovillous adenoma with LGD.", "adenoma;villous or tubulovillous adenoma;low-grade dysplasia"),
+        (
+            "colorectal",
+            "Tubulovillous adenoma with LGD.",
+            "adenoma;villous or tubulovillous adenoma;low-grade dysplasia",
+        ),
         ("colorectal", "Sessile serrated adenoma, without dysplasia.", "sessile serrated lesion"),
         ("colorectal", "Chronic inactive colitis.", "chronic colitis"),
-        ("Gastric", "Chronic active gastritis. H pylori seen.", "chronic gastritis;active gastritis;helicobacter"),
+        (
+            "Gastric",
+            "Chronic active gastritis. H pylori seen.",
+            "chronic gastritis;active gastritis;helicobacter",
+        ),
         ("gastric", "慢性非萎缩性胃炎伴肠化。", "chronic gastritis;intestinal metaplasia"),
-        ("breast", "Invasive ductal carcinoma, with DCIS.", "invasive carcinoma;invasive ductal carcinoma;ductal carcinoma in situ"),
+        (
+            "breast",
+            "Invasive ductal carcinoma, with DCIS.",
+            "invasive carcinoma;invasive ductal carcinoma;ductal carcinoma in situ",
+        ),
         ("breast", "Invasive carcinoma of no special type.", "invasive carcinoma;invasive ductal carcinoma"),
         ("prostate", "Adenocarcinoma, Gleason score 3 + 4 = 7.", "adenocarcinoma;grade group 2"),
         ("prostate", "Adenocarcinoma, Gleason 7 (4+3). No PNI.", "adenocarcinoma;grade group 3"),
         ("skin", "Acanthosis.", "acanthosis"),
     ],
-)  # fmt: skip
+)
 def test_vocabularies_by_name(name, report, present):
     found = find_terms(report, read_vocabulary(name))
     assert [finding.term for finding in found if finding.status == "present"] == present.split(";")
@@ -55,7 +67,7 @@ def test_vocabularies_by_name(name, report, present):
 def test_an_unknown_name_lists_the_names_and_a_file_comes_before_a_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(
-        RefusedError, match="lung: .* choose from skin, breast, colorectal, gastric, prostate"
+        RefusedError, match=r"lung: .* choose from skin, breast, colorectal, gastric, prostate"
     ):
         read_vocabulary("lung")
     (tmp_path / "breast").write_text("term\ncyst\n")

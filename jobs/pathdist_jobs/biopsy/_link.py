@@ -1,6 +1,7 @@
 """`biopsy link`."""
 
 import functools
+import inspect
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -72,7 +73,7 @@ def link(
 
     >>> from pathlib import Path
     >>> from pathdist_jobs import biopsy
-    >>> _ = Path("export.csv").write_text("accession,report\\\\nTRAIN-001,Acanthosis.\\\\n")
+    >>> _ = Path("export.csv").write_text("accession,report\\nTRAIN-001,Acanthosis.\\n")
     >>> images = "pathdist-demo/biopsy/train"
     >>> biopsy.link("export.csv", images, "linked.csv", name="{accession}-*", overwrite=True)["images"]
     2
@@ -110,6 +111,9 @@ def link(
         "unmatched": [each._asdict() for each in unmatched],
         "unmatched_file": str(unmatched_file),
     }
+
+
+link.__doc__ = inspect.getdoc(link)  # as `job` leaves the other commands' docstrings
 
 
 def _matched(

@@ -1,5 +1,6 @@
 """`biopsy vocabulary`."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -64,6 +65,9 @@ def vocabulary(
         "read": len({patient for patient, _ in sample}),
         "terms": [dict(zip(COLUMNS, row, strict=True)) for row in rows],
     }
+
+
+vocabulary.__doc__ = inspect.getdoc(vocabulary)  # as `job` leaves the other commands' docstrings
 
 
 def _sample(reports: set[tuple[str, str]]) -> list[tuple[str, str]]:

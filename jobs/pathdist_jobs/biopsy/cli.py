@@ -154,9 +154,7 @@ def draft_vocabulary(as_json: bool, debug: bool, **arguments: Any) -> None:
         draft = biopsy.vocabulary(**arguments)
     rows = [[row["term"], row["patients_with"], row["patients_without"]] for row in draft["terms"]]
     say_table([["term", "patients with", "without"], *rows[:CASES_NAMED]])
-    say(
-        f"Drafted {len(rows):,} terms from the reports of {draft['read']:,} of {draft['patients']:,} patients."
-    )
+    say(f"Drafted {len(rows):,} terms from {draft['read']:,} of {draft['patients']:,} patients.")
     manifest, out = (shlex.quote(arguments[name]) for name in ("manifest", "out"))
     say(f"Edit it. Next: pathdist biopsy labels {manifest} --vocabulary {out} --out DIR")
     if as_json:
