@@ -98,8 +98,12 @@ def why_unread(report: str, vocabulary: Vocabulary = SKIN_VOCABULARY, *, part: s
 
     Parameters
     ----------
-    report, vocabulary, part
-        As for `find_terms`.
+    report
+        Text in any language.
+    vocabulary
+        The terms to look for, with any cues of its own; by default `SKIN_VOCABULARY`.
+    part
+        The part of the specimen to answer for; by default, all of them.
 
     Returns
     -------
