@@ -29,8 +29,9 @@ def check(
     input : path or s3:// URL
         A manifest, a folder, an image or a slide.
     $out
-    vocabulary : path, optional
-        A table of terms and their spellings. By default, the 15 skin terms, or any that ``labels`` names.
+    vocabulary : path or str, optional
+        A table of terms and their spellings, or breast, colorectal, gastric, prostate or skin. By default,
+        skin, or any terms that ``labels`` names.
     $options
 
     Returns

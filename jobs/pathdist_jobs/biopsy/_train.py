@@ -55,8 +55,9 @@ def train(
     model : path
         The folder to save the model as.
     $out
-    vocabulary : path, optional
-        A table of terms and their spellings. By default, the 15 skin terms, or any that ``labels`` names.
+    vocabulary : path or str, optional
+        A table of terms and their spellings, or breast, colorectal, gastric, prostate or skin. By default,
+        skin, or any terms that ``labels`` names.
     method : {"s-mimlgp", "gp-miml", "citation-knn", "mimlsvm", "bof-svm"}, optional
         By default, the preset's.
     regions : {"ncut", "grid", "grid-sift", "kmeans", "none"}, optional

@@ -66,8 +66,9 @@ def evaluate(
         Test on each of those values after training on the others, in place of splitting at random.
     classes : path, optional
         A table of the term of each value in the manifest's masks, to score where terms are placed.
-    vocabulary : path, optional
-        A table of terms and their spellings. By default, the 15 skin terms, or any that ``labels`` names.
+    vocabulary : path or str, optional
+        A table of terms and their spellings, or breast, colorectal, gastric, prostate or skin. By default,
+        skin, or any terms that ``labels`` names.
     $settings
     $options
 
