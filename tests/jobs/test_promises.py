@@ -13,6 +13,7 @@ from pathdist_jobs.workflow.forgetting import forget
 from pathdist_storage.encoding.digests import digest_of
 from pathdist_storage.models.model import Model
 from pathdist_storage.store.store import Store
+from pathdist_storage.store.tombstones import patient_digest
 from pathdist_storage.tables.table import csv_bytes
 from tests import golden
 from tests.cohorts import Cohort
@@ -143,6 +144,7 @@ def test_a_forgotten_patient_leaves_no_trace(cohort, options):
         if row.get(column)
     ]
     files = {digest_of((cohort.folder / name).read_bytes()) for name in rest}
+    files |= {patient_digest(row["patient"]) for row in cohort.rows if row["patient"] != patient}
     entries = {
         entry.item: entry for shard in Store.open(options["store"]).contents().values() for entry in shard
     }
