@@ -18,7 +18,14 @@ SUITES = {
     "accuracy": (
         ["faults", "coverage"],
         [
-            *("biopsy_accuracy", "biopsy_bags", "biopsy_ncut", "mammo_accuracy", "organs_accuracy"),
+            *(
+                "biopsy_accuracy",
+                "biopsy_specimens",
+                "biopsy_bags",
+                "biopsy_ncut",
+                "mammo_accuracy",
+                "organs_accuracy",
+            ),
             *("organs_peer --sets horses", "organs_peer --sets ct,hippocampus --trees 20", "organs_flags"),
         ],
     ),

@@ -8,7 +8,14 @@ import numpy as np
 from benchmarks.common import arguments, pathdist, print_table, scratch
 from pathdist_jobs.report.content import with_interval
 
-METRICS = ("macro_auc", "macro_average_precision", "hamming_accuracy", "calibration_error", "region_auc")
+METRICS = (
+    "macro_auc",
+    "macro_average_precision",
+    "hamming_accuracy",
+    "macro_f1",
+    "calibration_error",
+    "region_auc",
+)
 PEER_SEEDS, PEER_EPOCHS, PEER_BATCH = 3, 30, 32
 
 
@@ -74,27 +81,11 @@ def attention_peer(data, store, names):
 
 def embedded(manifest, store, names, terms=None):
     """Return each usable image's bag under each encoder, from the store, with its targets."""
-    from pathdist.biopsy import BiopsySettings, in_bag
-    from pathdist_jobs.biopsy._describe import describe_cases
-    from pathdist_jobs.biopsy.inputs import LAYOUT
-    from pathdist_jobs.biopsy.terms import read_terms
-    from pathdist_jobs.runtime.cluster import Cluster
-    from pathdist_jobs.runtime.executor import Executor
-    from pathdist_jobs.runtime.options import RunOptions
-    from pathdist_jobs.workflow.inputs import read_manifest, resolve_inputs
-    from pathdist_jobs.workflow.record import RunRecord
-    from pathdist_storage.models.encoders import find_encoder
+    from benchmarks.biopsy_peers import stored_pieces
+    from pathdist.biopsy import in_bag
     from pathdist_storage.store.handles import load_all
 
-    options = RunOptions(store=store, workers=1)
-    with Cluster(options) as cluster:
-        executor, record = Executor(options, cluster), RunRecord("biopsy", "benchmark")
-        listed = read_manifest(executor, manifest, LAYOUT)
-        truth, cases = (
-            read_terms(executor, record, listed, None),
-            resolve_inputs(executor, record, listed).cases,
-        )
-        described, _ = describe_cases(executor, cases, {}, BiopsySettings(), list(map(find_encoder, names)))
+    cases, truth, described = stored_pieces(manifest, store, names)
     usable = [row for row, each in enumerate(described) if each.result.ok]
     blocks = map(load_all, zip(*(described[row].pieces[0] for row in usable), strict=True))
     bags = [

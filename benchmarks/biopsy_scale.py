@@ -9,9 +9,10 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.common import arguments, print_table, scratch
 from pathdist.biopsy import BiopsySettings
 from pathdist.biopsy.estimators import make_estimator
-from pathdist.miml.bags import Bags, TrainingSet
-from pathdist_jobs.biopsy._train import fit_on_cluster
-from pathdist_jobs.biopsy.stages.training import Fit
+from pathdist.miml.bags import Bags
+from pathdist_jobs.biopsy._learn import fit_on_cluster
+from pathdist_jobs.biopsy.stages.lessons import Asked, CohortFields, plan_lesson
+from pathdist_jobs.biopsy.stages.training import CohortBags, Fit
 from pathdist_jobs.runtime.cluster import Cluster
 from pathdist_jobs.runtime.executor import Executor
 from pathdist_jobs.runtime.options import RunOptions
@@ -31,12 +32,28 @@ def cohort(bags):
 
 
 def measure(method, bags, targets, store):
-    data = TrainingSet(Bags.of(bags[:BAGS]), targets[:BAGS] * 1.0, np.arange(BAGS) // 3)
-    fit = Fit(make_estimator(BiopsySettings(method=method), 0), np.arange(BAGS), np.arange(TERMS))
+    regions, rows = Bags.of(bags[:BAGS]), np.arange(BAGS)
+    data, estimator = CohortBags(bags=regions, fields=rows), make_estimator(BiopsySettings(method=method), 0)
+    fields = CohortFields(
+        means=Bags(regions.means(regions.instances), np.arange(BAGS + 1)),
+        cells=np.zeros((BAGS, 2), int),
+        quality=np.ones((BAGS, 4)),
+        targets=targets[:BAGS] * 1.0,
+        specimens=rows,
+        patients=rows // 3,
+        changes=[],
+        copy_quality=np.empty((0, 4)),
+        copied=rows[:0],
+    )
     options = RunOptions(store=store, workers=1)
     with Cluster(options) as cluster:
         executor, started = Executor(options, cluster), time.perf_counter()
-        [fitted] = fit_on_cluster(executor, data, executor.share(data, ()), [fit])
+        [lesson] = executor.map(
+            plan_lesson, [Asked(0, rows, np.arange(TERMS))], cohort=executor.share(fields, ())
+        )
+        [fitted] = fit_on_cluster(
+            executor, data, executor.share(data, ()), [Fit(estimator, lesson)], with_folds=False
+        )
         fitting = time.perf_counter() - started
         [peak_kb] = cluster.client.run(worker_peak_kb).values()
     predictor, started = fitted.load().predictor, time.perf_counter()

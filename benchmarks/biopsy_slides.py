@@ -11,7 +11,7 @@ from pathdist.simulate import simulate_biopsy
 from pathdist_jobs.biopsy.demo import write_cohort
 from tests.biopsy_support import write_slide
 
-TILE, MPP, PATTERN = 256, 0.25, (1536, 2048)
+TILE, MPP, PATTERN = 256, 0.5, (1536, 2048)
 
 
 def write_pyramid(path, side, fields):
@@ -48,9 +48,7 @@ def main():
         ]
         for slide in slides:
             out = folder / slide.stem
-            run = pathdist(
-                "biopsy", "annotate", slide, "--model", model, "--model-mpp", 1, "--out", out, *running
-            )
+            run = pathdist("biopsy", "annotate", slide, "--model", model, "--out", out, *running)
             results = xr.open_zarr(out / "results.zarr", consolidated=False)
             planted, absent = (
                 results.probability.sel(term=["lymphocytic infiltration", "horn cyst"]).values[0].tolist()

@@ -194,7 +194,11 @@ def small_foci(trial, image_model):
             ]
         )
 
-    for name, model in (("images", image_model), ("80 slides", trial.model("slides", taught))):
+    on_the_grid = "--set", f"slides.mpp={MPP}", "--set", f"slides.field_pixels={FIELD}"
+    models = {"images": image_model, "80 slides": trial.model("slides", taught, *on_the_grid)}
+    if trial.options.off_grid:
+        models["80 slides, in fields of the default size"] = trial.model("off-grid", taught)
+    for name, model in models.items():
         results = trial.annotate(manifest, model).sel(term=CANCER)
         scored(f"trained on {name}", results.probability.values, results.present.values, flagged(results))
     if trial.options.peers:
@@ -215,7 +219,7 @@ def small_foci(trial, image_model):
 
 
 def four_images(trial, name, source, patients):
-    """Every other patient has one image of cancer. No image is used twice, so that none links two patients."""
+    """Every other patient has one image of cancer. No image is used twice, as it would link patients."""
     rng, (with_cancer, without) = np.random.default_rng(0), by_patient(source)
     # In order of their own patients, so that most of those stay within one of these.
     cancer = [row for own in with_cancer for row in own]
@@ -278,6 +282,7 @@ def main():
         slides=40,
         develop=0,
         peers=0,
+        off_grid=1,
         workers=2,
         keep="",
     )

@@ -113,7 +113,7 @@ class SlideSettings(Settings):
 
     mpp: float = Field(default=1.0, gt=0)
     """Microns per pixel of the fields in training, unless the training images state their own."""
-    field_pixels: int = Field(default=1024, ge=64, le=8192)
+    field_pixels: int = Field(default=256, ge=64, le=8192)
     """Side of a field, unless there are ordinary training images to take the size from."""
     tile_images: bool = True
     """Where both scales are known, cut an image of over twice a field's area into fields, like a slide."""
