@@ -198,7 +198,7 @@ PRESETS = {
         inherit_terms=True,
         copies=0,
         calibrate=False,
-        slides=SlideSettings(tile_images=False),
+        slides=SlideSettings(field_pixels=1024, tile_images=False),
         features=FeatureSettings(kind="paper"),
         ensemble=EnsembleSettings(views=("local",), co_occurrence=False),
         evaluation=EvaluationSettings(protocol="holdout"),

@@ -40,7 +40,14 @@ def test_geojson_is_in_the_stored_frame_and_is_made_once(tmp_path, options):
 
     files = sorted((tmp_path / "out/exports").iterdir())
     assert [file.name.split("-")[0] for file in files] == ["1_1", "turned"]
-    plain, turned = (json.loads(file.read_bytes())["features"] for file in files)
+    plain, turned = (
+        [
+            each
+            for each in json.loads(file.read_bytes())["features"]
+            if each["properties"]["objectType"] == "detection"
+        ]
+        for file in files
+    )
     own = dataset["region_image"].values == "=1+1.png"
     boxes, scores = dataset["region_box"].values[own], dataset["region_probability"].values[own]
     for feature, other, box, score in zip(plain, turned, boxes, scores, strict=True):

@@ -12,7 +12,7 @@ from pathdist.errors import RefusedError, RunFailedError
 from pathdist.simulate import simulate_biopsy
 from pathdist_jobs import biopsy
 from pathdist_storage.models.encoders import find_encoder, load_network
-from tests.biopsy_support import SETTINGS, slide_of
+from tests.biopsy_support import SETTINGS, slide_of, write_manifest
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 needs_torch = pytest.mark.skipif(not HAS_TORCH, reason="the encoders extra is not installed")
@@ -125,6 +125,27 @@ def test_an_encoder_reuses_stored_features_and_is_known_by_its_weights(trained, 
         biopsy.annotate(folder / "test.csv", model, **options)
     moved = biopsy.annotate(folder / "test.csv", model, encoder=tmp_path / "copy", **options)
     assert moved.summary["cases"]["computed"] == 0 and moved.probability.equals(results.probability)
+
+
+@needs_torch
+@pytest.mark.parametrize(("kind", "summaries"), [("vit", 2), ("clip", 2), ("resnet", 1), ("swin", 1)])
+def test_a_model_without_a_class_token_gives_its_mean_alone(tmp_path, kind, summaries):
+    maps = load_network(find_encoder(str(tiny_model(tmp_path, kind))), ())(tiles_of(32))
+    assert [each.shape[1:3] for each in maps] == [(1, 1)] * summaries
+
+
+@needs_torch
+def test_an_encoder_takes_a_slides_fields_uncut(options, tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    for number in range(6):
+        rgb = simulate_biopsy(["acanthosis"] * (number % 2), shape=(128, 192), rng=rng).rgb
+        rows.append((slide_of(tmp_path / f"{number}.tif", rgb, mpp=1), number, "acanthosis" * (number % 2)))
+    manifest = write_manifest(tmp_path / "slides.csv", ["image", "patient", "labels"], rows)
+    given = {"encoder": tiny_model(tmp_path / "encoder"), "settings": SETTINGS | {"slides.field_pixels": 64}}
+    for regions, is_cut in ((None, False), ("ncut", True)):
+        biopsy.train(manifest, tmp_path / "model", regions=regions, overwrite=True, **given, **options)
+        results = biopsy.annotate(manifest, tmp_path / "model", **options)
+        assert (results.sizes["region"] > results.sizes["field"]) == is_cut
 
 
 def change_json(path, **changes):
@@ -302,6 +323,13 @@ def test_a_published_family_gives_the_features_of_its_makers_recipe(hub, name):
     for spelling in (name, f"hf-hub:{name}", name.partition("/")[2], str(hub / name)):
         (found,) = load_network(find_encoder(spelling), (1.0,))(tiles)
         np.testing.assert_allclose(found, expected.permute(0, 2, 3, 1), atol=1e-3)
+    with torch.inference_mode():
+        tokens = model.forward_features(pixels)
+    class_token, mean_token = load_network(find_encoder(name), ())(tiles)
+    np.testing.assert_allclose(class_token[:, 0, 0], tokens[:, 0], atol=1e-3)
+    np.testing.assert_allclose(
+        mean_token[:, 0, 0], tokens[:, model.num_prefix_tokens :].mean(axis=1), atol=1e-3
+    )
 
 
 @needs_torch
