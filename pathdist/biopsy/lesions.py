@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from pathdist.biopsy.pixels import Image
 from pathdist.biopsy.rule import Cells, Floats, on_grid
 
+# Of the threshold. In a field that shows a term, regions fall steeply from the best; this keeps most of those
+# that show it too, and few that do not.
+REGION_SHARE = 0.05
 HEAT_OPACITY = 0.75
 
 
@@ -36,8 +39,7 @@ def find_lesions(
     shows = is_seed | (field_probability > threshold)
     grid = on_grid(shows.astype(float), cells) > 0
     numbers = cv2.connectedComponents(grid.view(np.uint8), connectivity=8)[1][cells[:, 0], cells[:, 1]]
-    # A region is in the finding if it is at least half as probable as would call it, or as its field's best.
-    level = np.fmin(threshold, field_probability)[region_field] / 2
+    level = REGION_SHARE * np.fmin(threshold, field_probability)[region_field]
     of_region = np.where(region_probability >= level, numbers[region_field], 0)
     found = [
         Lesion(term, float(np.nanmax(evidence[numbers == number])), np.flatnonzero(of_region == number))

@@ -166,13 +166,16 @@ class Executor:
             shard = self.store.commit(folder, SHARED, [packed])
         return Shared(item.digest, self.store, shard, is_model=name == MODEL_STAGE)
 
-    def drop_damaged(self) -> None:
-        """Delete the damaged shards among those that this run uses, so that they are computed again."""
+    def drop_damaged(self) -> set[str]:
+        """Delete the damaged shards among those that this run uses, and return their recipes' folders."""
+        dropped = set()
         for folder in self.usage.used:
             for shard in self.store.contents(folder):
                 if not self.store.is_sound(shard):
                     log.warning(f"{shard} in the store is damaged; its results will be computed again")
                     self.store.delete(shard)
+                    dropped.add(folder)
+        return dropped
 
     def _known(self, folder: str) -> dict[str, tuple[Entry, str]]:
         known: dict[str, tuple[Entry, str]] = {}

@@ -52,14 +52,17 @@ def job(function: Callable[..., Dataset]) -> Callable[..., Dataset]:
         check_number("seed", given.get("seed") or 0, least=0, whole=True)
         with environment_kept, Cluster(chosen) as cluster:
             executor, record = Executor(chosen, cluster), RunRecord(task, function.__name__, given.get("out"))
-            for attempt in range(1, MAX_ATTEMPTS + 1):
+            attempts, repaired = 0, set[str]()
+            while True:
                 try:
                     return function(executor, record, **given)
                 except (DamagedError, StoreChangedError) as error:
-                    if attempt == MAX_ATTEMPTS:
+                    # Damage shows one stage at a time, so only what comes back counts against the run.
+                    dropped = executor.drop_damaged() if isinstance(error, DamagedError) else set()
+                    attempts, repaired = attempts + (dropped <= repaired), repaired | dropped
+                    if attempts == MAX_ATTEMPTS:
                         raise RunFailedError(f"the store keeps changing under this run: {error}") from error
                     _recover(executor, record, error)
-        raise AssertionError
 
     public.__signature__ = signature  # type: ignore[attr-defined]
     public.__doc__ = string.Template(inspect.getdoc(function) or "").substitute(SHARED_DOCS)
@@ -68,8 +71,6 @@ def job(function: Callable[..., Dataset]) -> Callable[..., Dataset]:
 
 def _recover(executor: Executor, record: RunRecord, error: Exception) -> None:
     """Make the store and the results fit for another attempt."""
-    if isinstance(error, DamagedError):
-        executor.drop_damaged()
     known = executor.tombstones
     executor.start_again()
     if executor.tombstones != known:
