@@ -15,7 +15,10 @@ _LONGEST_ABBREVIATION = 4
 _TICKED = r"[☒☑✓✔√■●⊠]|[\[(_] ?[x*] ?[\])_]|(?<!\w)x(?= )"
 _UNTICKED = r"[☐□○]|\[[ _]*\]|\([ _]*\)|_{2,}"
 _BOX = re.compile(f"(?P<ticked>_*(?:{_TICKED})_*)|{_UNTICKED}")
-_EMPTY_BOX_BEFORE = re.compile(r"(?:[☐□○]|\[[ _]*\]|\([ _]\)|(?<![x_])_{2,4}) ?$")
+_EMPTY_BOX = r"(?:[☐□○]|\[[ _]*\]|\([ _]\)|(?<![x_])_{2,4}(?![x_]))"
+_EMPTY_BOX_BEFORE = rf"{_EMPTY_BOX} ?(?:(?!<yes|no|without>)[a-z]+[ -]){{0,3}}$"
+_EMPTY_BOX_AFTER = re.compile(rf" ?{_EMPTY_BOX} ?(?:$|\n|(?:[a-z]+ )?{MASK})")
+_LONGEST_CHOICE = 50
 # What is left of boxes, bullets and rules, also after scanning.
 _DEBRIS = re.compile(rf"(?:[\W_]|(?<![a-z])(?:or|[a-z]{{1,2}})(?![a-z]))*+(?<![{HAN}])")
 _ASIDE = r"(?: ?\([^()\n]{0,40}\))"
@@ -35,10 +38,8 @@ def answer_to(mention: Mention, text: str, hidden: str, cues: Cues) -> Reading |
 
     ``text`` is the folded sentence, and ``hidden`` is that with its mentions masked.
     """
-    if _EMPTY_BOX_BEFORE.search(hidden, max(0, mention.start - 6), mention.start):
-        line_start = hidden.rfind("\n", 0, mention.start) + 1
-        if not re.search(r":[^:]*$", hidden[line_start : mention.start]) or _BOX.match(hidden, line_start):
-            return Reading.UNANSWERED
+    if _is_unticked(mention, hidden, cues):
+        return Reading.UNANSWERED
     if _LEGEND_BEFORE.search(hidden[: mention.start][-8:]) or _LEGEND_AFTER.match(hidden, mention.end):
         return Reading.UNANSWERED
     if mention.end - mention.start <= _LONGEST_ABBREVIATION and _MINUS.match(hidden, mention.end):
@@ -75,6 +76,16 @@ def answer_to(mention: Mention, text: str, hidden: str, cues: Cues) -> Reading |
         if cues.regex("<preposition>").search(label["words"]) and reading != Reading.NEGATED
         else reading
     )
+
+
+def _is_unticked(mention: Mention, hidden: str, cues: Cues) -> bool:
+    """Whether a mention is a choice whose box is empty. A line's boxes are all before, or all after."""
+    line = hidden[hidden.rfind("\n", 0, mention.start) + 1 : mention.start]
+    if _BOX.search(line) and cues.regex(_EMPTY_BOX_BEFORE).search(line[-_LONGEST_CHOICE:]):
+        # In "LVI: yes ☐ PNI: no", the box is the last field's.
+        return ":" not in line or bool(_BOX.match(line)) or not has_colon(mention, hidden, cues)
+    boxes_lead = _BOX.match(line.rpartition(":")[2].lstrip())
+    return not boxes_lead and bool(_EMPTY_BOX_AFTER.match(hidden, mention.end))
 
 
 def has_colon(mention: Mention, hidden: str, cues: Cues) -> bool:

@@ -13,6 +13,7 @@ WORDS_TO_JUDGE_BY = 12
 OTHER_SCRIPT_SHARE = 0.1
 
 _OTHER_LANGUAGES = {language: frozenset(words.split()) for language, words in table_rows("other_languages")}
+_ACCENTED = re.compile(r"[\xdf-\xff\u0100-\u024f]")
 _BEYOND_LATIN = re.compile(r"[\u0370-\u1dff\u3040-\ud7af]")
 # Single letters do not count: Greek ones name stains in any language.
 _OTHER_SCRIPT = re.compile(r"[\u0370-\u1dff\u3040-\u30ff\uac00-\ud7af]{2,}")
@@ -29,7 +30,11 @@ def is_known(text: str, words: Sequence[str], cues: Cues) -> bool:
             return False
         if han > len(words):
             return True
-    if foreign_words := distinct & foreign:
+    foreign_words = distinct & foreign
+    # English has accents only in names, such as Sjögren's, and a user's own language may have any.
+    if not (text.isascii() or cues.own):
+        foreign_words |= set(filter(_ACCENTED.search, distinct))
+    if foreign_words:
         return len(foreign_words) <= len(distinct & known)
     return len(distinct) < WORDS_TO_JUDGE_BY or bool(cues.own) or not distinct.isdisjoint(_english(cues))
 

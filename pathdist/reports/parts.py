@@ -39,6 +39,7 @@ _FIRST_CIRCLE = re.compile(r"[①-⑳](?<![①-⑳~、,-].)")
 # Labels within a line: "(2) x", "x 2) y", and in Chinese "x 2.y". Each starts with a mark, to be found fast.
 _ENCLOSED = re.compile(r"\((?=(?:[a-z]|\d\d?)\) ?[^\W\d])")
 _HALF_ENCLOSED = re.compile(r"\)(?<=[a-z] \d\))(?= [a-z])")
+_RUN_ON = r" (?=(?:\d\d?|[a-z])[.)] [^.:]{0,60}?<procedure>[^.:]{0,20}:)"
 _AFTER_CHINESE = re.compile(r"[ ,](?<=[^\0-\x7f].)(?=\d\d?[.、)])")
 
 
@@ -103,6 +104,8 @@ def candidates(report: str, text: str, cues: Cues) -> Iterator[Marker]:
     starts = [0, *map(re.Match.end, _STATEMENT_START.finditer(text))]
     within = {found.start() for found in _ENCLOSED.finditer(text)}
     within.update(found.start() - 1 for found in _HALF_ENCLOSED.finditer(text))
+    if "\n" not in text:  # the export has lost its line breaks
+        within.update(map(re.Match.end, cues.regex(_RUN_ON).finditer(text)))
     if not text.isascii():
         starts += map(re.Match.start, _FIRST_CIRCLE.finditer(text))
         within.update(map(re.Match.end, _AFTER_CHINESE.finditer(text)))

@@ -18,7 +18,7 @@ from pathdist.reports.structure import NOT_FINDINGS, Passage, parts_in, passages
 from pathdist.reports.text import WORD, fold
 from pathdist.reports.vocabulary import Index
 
-VERSION = 1
+VERSION = 2
 """Raise it when a change to the stages or the cue tables alters what is read from any report."""
 
 EVIDENCE_MARGIN = 80

@@ -33,9 +33,18 @@ _VERB = r"<verb>(?! of)"
 _LIST_END = r"<verb|without|with|and>"
 _SEPARATOR = r",? ?<and|or>|[,、/&]"
 _AND = r"<and>|&"
-_NEW_PHRASE = r"(?<!increase )<new phrase>|:"
+_NEW_PHRASE = r"(?<!increase )(?:<new phrase>|\bin $)|:"
 _ASIDE = r"\([^()]*\)|, however,(?= <linking> )"
 _LINK = r"(?:<linking>|[ :(=,-])*$"
+_NOUGHT = r" ?[(=-]? ?(?:score |grade )?0 ?%?\)?(?= *(?:$|[,;\n。]|\.(?!\d)))"
+# "H. pylori negative gastritis" denies the first, and "carcinoma negative LVI" the second.
+_NEGATIVE_BETWEEN = r" (?:negative|neg) (?!<preposition|one place|marker|after a clause>)[^\W\d]"
+# Whatever a term "is not" or "may be" puts it in doubt, but for its extent: "is not completely excised".
+_UNSURE_PREDICATE = (
+    r"(?: (?!<preposition|with|without|and|or|stop|other subject|one place|marker>)[a-z]+)?(?: <linking>)*"
+    r" <unsure verb>(?!(?: <linking>)* <extent>)"
+)
+_OWN_RESULT = "<marker>$"  # "carcinoma HER2 negative"
 # Chinese typists put a space for a comma.
 _PAUSE = rf"(?<=[{HAN}])(?<![无见显疑确及和与或伴]) (?=[{HAN}])(?!<and|or|negation after|hedge after>)"
 
@@ -115,6 +124,9 @@ class Statement:
         *labels, _ = self._clause_before(mention.start).split(":")
         if labels and self._has("<site|procedure>", labels[0]):
             return labels[0].strip()
+        label, dash, _ = self._masked[self._start : mention.start].partition(" - ")
+        if dash and self._has("<procedure>", label):
+            return label.strip()
         numeral = _ROMAN_NUMERAL.match(self._text, self._start)
         return numeral[0] if numeral else ""
 
@@ -140,13 +152,16 @@ class Statement:
         kinds = {kind for kind, _ in said}
         if "withdrawn" in kinds:
             return Reading.NEGATED
-        if kinds & {"hearsay", "quoted"}:
+        if kinds & {"hearsay", "quoted"} or self._is_followed_by("[ -]?<makes a topic>", mention):
             return Reading.HEARSAY
         said = [(kind, cue) for kind, cue in said if kind != "sought"]
         if not said:
             if kinds and not is_label:
                 return self._result_of_search(mention)
-            return Reading.PRESENT
+            if self._is_followed_by(_NOUGHT, mention):
+                return Reading.NEGATED
+            is_unsure = self._is_followed_by(f"{_NEGATIVE_BETWEEN}|{_UNSURE_PREDICATE}", mention)
+            return Reading.UNCERTAIN if is_unsure and not is_label else Reading.PRESENT
         (first, _), (last, last_cue) = said[0], said[-1]
         # "No features suggestive of X" denies it; "possibly no X" does not.
         if first == "hedge" or (last == "hedge" and last_cue.start >= mention.start):
@@ -155,6 +170,9 @@ class Statement:
         if is_denied_twice and not self._has("<or>", self._masked[self._start : self._end]):
             return Reading.UNCERTAIN
         return Reading.NEGATED_IN_PART if self.is_about_one_place(mention) else Reading.NEGATED
+
+    def _is_followed_by(self, pattern: str, mention: Mention) -> bool:
+        return bool(self._regex(pattern).match(self._text, mention.end, self._end))
 
     def _result_of_search(self, mention: Mention) -> Reading:
         """A stain for X says nothing of X until its result does."""
@@ -202,9 +220,11 @@ class Statement:
         if cue.words[0].isdigit():  # "0/12 nodes show carcinoma"
             return not self._has(_SEPARATOR, between)
         if self._has(_VERB, between):
-            return False
+            return None if self._has("<seen>,? <or> $", between) else False  # "no X is seen or Y"
         *earlier, own = self._regex(_SEPARATOR).split(between)
         place, *new_phrases = self._regex(_NEW_PHRASE).split(own)
+        if new_phrases and self._has("<list heading> $", place) and own.endswith((" of ", " for ")):
+            return True  # "no evidence in these sections of carcinoma"
         if new_phrases and (earlier or place.strip()):  # "no atypia in the acanthotic epidermis"
             return False
         if attached := self._regex("<with>").search(own):  # "no hyperkeratosis with parakeratosis"
@@ -284,6 +304,8 @@ class Statement:
             return False
         between = self._regex(_LINK).sub("", whole, count=1)
         link = whole[len(between) :]
+        if self._has(_OWN_RESULT, between) and not self._has("<preposition>", between):
+            return False
         is_singular = self._has("<singular>", f"{link} {cue.words.partition(' ')[0]}")
         if is_singular and self._regex(f" <with> {MASK}+").fullmatch(between):
             return True

@@ -10,8 +10,9 @@ LONGEST_SENTENCE = 1000
 _FULL_LINE = 60
 
 _BULLET = re.compile(r"(?:[-*•·–]|\(?\d{1,2}[.)、）]|\(?[a-zA-Z][.)] |[①-⑳]|（\d+）) ?")
+_BARE_ITEM = re.compile(r"\w[\w -]{0,40}(?:$|(?=\.$))")
 _LABELLED = re.compile(r"[^.,，。]{1,30}[:：]")
-_SENTENCE_END = re.compile(r"\.(?<=[a-z0-9)]{2}\.) (?=[A-Z])|\.(?<=[^\s.]{2}\.) *\n|[。；]")
+_SENTENCE_END = re.compile(r"\.(?<=[a-z0-9)]{2}\.) (?=[A-Z])(?!FOR |OF )|\.(?<=[^\s.]{2}\.) *\n|[。；]")
 _BARE_ANSWER = r"\s*<yes|no|unanswered> *(?:[.\n]|$)"
 _NEGATIVE_HEADING = rf"<negation|no>(?: <seen|preposition|list heading>|[{HAN}]){{0,6}} ?:$"
 _OPEN_END = r"(?:[,、(/]|(?<!: )(?<!:)<line goes on>)$"
@@ -48,7 +49,8 @@ def unwrapped(sentence: str, cues: Cues) -> str:
     denies_list = _denies_list(opening, cues)
     for line in lines[1:]:
         bullet = _BULLET.match(line)
-        if denies_list and line and (bullet or previous is opening) and not _LABELLED.match(line):
+        is_item = bullet or previous is opening or (_BARE_ITEM.fullmatch(previous) and _BARE_ITEM.match(line))
+        if denies_list and line and is_item and not _LABELLED.match(line):
             pieces += [" " if previous is opening else " or ", line[bullet.end() if bullet else 0 :]]
         elif line and previous and not bullet and _continues(opening, previous, line, cues):
             pieces += ["" if HAN_CHARACTER.match(line) or HAN_CHARACTER.match(previous[-1]) else " ", line]

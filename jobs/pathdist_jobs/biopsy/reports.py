@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from pathdist.reports import Vocabulary
@@ -11,16 +12,17 @@ from pathdist.reports.parts import parts_named
 from pathdist.reports.structure import parts_of_report
 from pathdist.reports.terms import Specimen
 from pathdist.reports.text import spelling_key
-from pathdist_jobs.biopsy.stages.reports import Report, find_in_report, specimens_in
+from pathdist_jobs.biopsy.stages.reports import ErasedWith, Report, find_in_report, specimens_in
 from pathdist_jobs.workflow import Executor, RunRecord
+from pathdist_jobs.workflow.changes import is_barred
 from pathdist_storage.encoding.digests import fingerprint
 from pathdist_storage.sources import locations
-from pathdist_storage.sources.source import Source
+from pathdist_storage.sources.source import hashed_source
 from pathdist_storage.store import index
 from pathdist_storage.store.handles import load_any
-from pathdist_storage.store.sightings import NO_CONTENT, PathDigests
+from pathdist_storage.store.sightings import NO_CONTENT, PathDigests, Sighting, record_sightings
 from pathdist_storage.store.store import FORMAT_FILE, Store
-from pathdist_storage.store.tombstones import patient_digest
+from pathdist_storage.store.tombstones import Tombstones, patient_digest
 from pathdist_storage.tables.manifest import Case, Manifest
 
 
@@ -60,17 +62,25 @@ def read_reports(
     if inherited := sum(case.key in texts and not case.row["report"] for case in manifest.cases):
         record.note(f"{inherited:,} images with an empty report cell take their specimen's only report.")
     groups: dict[tuple[str, str], list[Case]] = defaultdict(list)
+    seen: dict[str, Sighting] = {}
     for case in (case for case in manifest.cases if case.key in texts):
-        owner = patient_digest(case.patient) if case.patient else paths.of_path(manifest.location_of(case))
-        if owner not in executor.tombstones.digests:
-            groups[owner, texts[case.key]].append(case)
+        path = paths.of_path(location := manifest.location_of(case))
+        if not _is_forgotten(executor.tombstones, case, path):
+            seen[case.key] = Sighting(location, path, case.patient, NO_CONTENT)
+            groups[patient_digest(case.patient) if case.patient else path, texts[case.key]].append(case)
     if not groups:
         return {}
-    sources = _erasable(
-        executor.store, {owner: bool(cases[0].patient) for (owner, _), cases in groups.items()}
-    )
+    _record_whose(executor.store, list(seen.values()))
+    # A handle names a file that workers must see. The text travels with the work, so the store will do.
+    file = f"{executor.store.location}/{FORMAT_FILE}"
+    handle = partial(ErasedWith, files=(file,), versions=(locations.file_state(file).version,))
     items = [
-        Report(text, tuple(sorted({_parts(case) for case in cases})), sources[owner])
+        Report(
+            text,
+            tuple(sorted({_parts(case) for case in cases})),
+            owner,
+            tuple(map(handle, (owner, NO_CONTENT, *(seen[case.key].path for case in cases)))),
+        )
         for (owner, text), cases in groups.items()
     ]
     results = executor.map(find_in_report, items, vocabulary=vocabulary)
@@ -131,17 +141,14 @@ def _shares_tissue(group: list[Case], other: list[Case]) -> bool:
     )
 
 
-def _erasable(store: Store, owners: dict[str, bool]) -> dict[str, Source]:
-    """Return a handle for each owner, which is a patient's digest if it maps to True, and else a path's.
+def _is_forgotten(tombstones: Tombstones, case: Case, path: str) -> bool:
+    """As a run leaves a case out, which it does only after the reports are read."""
+    content = hashed_source(case.files).digest if path in tombstones.digests else ""
+    return tombstones.has_patient(case.patient) or is_barred(tombstones, case.key, case.patient, content, path)
 
-    Forgetting a patient bars both kinds of digest, and so erases whatever was made with their handles.
-    """
-    for table, pairs in {
-        index.PATH_IMAGES: {(owner, owner) for owner in owners},  # or any erasure would take them all
-        index.PATIENT_IMAGES: {(owner, NO_CONTENT) for owner, is_patient in owners.items() if is_patient},
-    }.items():
-        index.add_pairs(store, table, pairs - index.read_pairs(store, table))
-    # A handle names a file that workers must see. The text travels with the work, so the store will do.
-    file = f"{store.location}/{FORMAT_FILE}"
-    version = locations.file_state(file).version
-    return {owner: Source(owner, (file,), (version,)) for owner in owners}
+
+def _record_whose(store: Store, seen: list[Sighting]) -> None:
+    """So that `store forget` knows a patient and their paths, though no image of theirs was ever read."""
+    record_sightings(store, seen)
+    owned = {(patient_digest(each.patient), NO_CONTENT) for each in seen if each.patient}
+    index.add_pairs(store, index.PATIENT_IMAGES, owned - index.read_pairs(store, index.PATIENT_IMAGES))

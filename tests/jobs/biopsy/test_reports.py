@@ -108,21 +108,52 @@ def test_a_forgotten_patients_report_is_erased_and_the_others_stay(tmp_path, opt
         listed if has_ids else write(tmp_path / "in.csv", ["image", "report"], *(row[::2] for row in rows))
     )
 
-    def stored():
-        store = Store.open(options["store"])
-        shards = [Shard(store.verified(key)) for key in store.contents()]
-        return " ".join(shard.value(entry.item, "specimens") for shard in shards for entry in shard.entries)
-
     biopsy.labels(manifest, out, **options)
-    assert "secret" in stored()
+    assert "secret" in stored_findings(options)
     erased = forget(listed, "leaves", store=options["store"], out=[out])
     assert erased["units"] == 1
     for _ in range(2):
-        assert "kept" in stored() and "secret" not in stored()
+        assert "kept" in stored_findings(options) and "secret" not in stored_findings(options)
         assert not [file for file in out.rglob("*") if file.is_file() and b"secret" in file.read_bytes()]
         assert biopsy.labels(manifest, out, **options).sizes["image"] == 1
     restore(listed, "leaves", store=options["store"], out=[out])
     assert biopsy.labels(manifest, out, **options).sizes["image"] == 2
+
+
+def stored_findings(options):
+    store = Store.open(options["store"])
+    shards = [Shard(store.verified(key)) for key in store.contents()]
+    return " ".join(shard.value(entry.item, "specimens") for shard in shards for entry in shard.entries)
+
+
+def listing(tmp_path, patient, folder="."):
+    rows = [("a.png", "stays", "Acanthosis, kept."), (f"{folder}/z.png", patient, "Acanthosis, secret.")]
+    return write(tmp_path / "in.csv", ["image", "patient", "report"], *rows)
+
+
+@pytest.mark.parametrize("old_id", ["421", ""])
+def test_a_report_is_erased_whatever_id_it_was_read_under(tmp_path, options, old_id):
+    out = tmp_path / "out"
+    for patient in (old_id, "00421"):
+        biopsy.labels(listing(tmp_path, patient), out, **options)
+    forget(tmp_path / "in.csv", "00421", store=options["store"], out=[out])
+    for _ in range(2):  # an old manifest does not bring it back
+        assert "kept" in stored_findings(options) and "secret" not in stored_findings(options)
+        assert not [file for file in out.rglob("*") if file.is_file() and b"secret" in file.read_bytes()]
+        assert biopsy.labels(listing(tmp_path, old_id), out, **options).sizes["image"] == 1
+
+
+def test_a_refiled_report_outlasts_the_patient_it_was_misfiled_under(tmp_path, options):
+    for patient in ("wrong", "right"):
+        biopsy.labels(listing(tmp_path, patient), **options)
+    assert forget(tmp_path / "in.csv", "wrong", store=options["store"])["units"] == 1
+    assert biopsy.labels(tmp_path / "in.csv", **options).sizes["image"] == 2
+
+
+def test_a_report_is_not_read_again_when_its_images_move(tmp_path, options):
+    biopsy.labels(listing(tmp_path, "p"), **options)
+    counts = biopsy.labels(listing(tmp_path, "p", "moved"), **options).attrs["summary"]["stages"]
+    assert counts["biopsy-reports"]["reused"] == 2
 
 
 def test_check_reads_no_report_and_makes_no_store(tmp_path):

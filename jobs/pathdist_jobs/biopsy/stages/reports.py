@@ -11,12 +11,25 @@ from pathdist_storage.encoding.schema import Record, stored
 from pathdist_storage.sources.source import Source
 
 
+class ErasedWith(Source):
+    """A digest that erases a reading when it is barred. It is no part of the key, so files may move."""
+
+    @property
+    def key(self) -> str:
+        return ""
+
+
 class Report(NamedTuple):
-    """``owner`` is what erases the reading. ``parts`` are the groups of parts that have images."""
+    """``parts`` are the groups of parts that have images. Patients do not share a reading.
+
+    ``erased_with`` holds its patient and its images' paths, which outlast a corrected id. It also holds no
+    content, as what was made from nothing that the store has seen goes with every erasure.
+    """
 
     text: str
     parts: tuple[tuple[str, ...], ...]
-    owner: Source
+    owner: str
+    erased_with: tuple[ErasedWith, ...]
 
 
 class ReportFindings(Record):
