@@ -125,11 +125,8 @@ def _options(line: str, cues: Cues) -> list[tuple[Reading, bool | None]]:
     spaced = _BOX.sub(lambda box: "|" * len(box[0]), line)
     answers = cues.find(tuple(_READINGS), spaced) if not _is_choice(spaced, cues) else _choices(spaced, cues)
     edges = [0, *(edge for _, answer in answers for edge in answer.span()), len(line)]
-    if not all(
-        _DEBRIS.fullmatch(spaced[start:end]) for start, end in zip(edges[::2], edges[1::2], strict=True)
-    ):
-        return []
-    if MASK in line:
+    rest = [spaced[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+    if MASK in line or not all(map(_DEBRIS.fullmatch, rest)) or cues.regex("<marker>").search(" ".join(rest)):
         return []
     ticks: list[bool | None] = [bool(box["ticked"]) for box in boxes]
     if len(ticks) != len(answers):  # only the chosen answer has a mark, which stands before it
@@ -173,7 +170,7 @@ def _in_words(answer: str, mention: Mention, text: str, cues: Cues) -> Reading |
         return Reading.NEGATED if kind == "negation" else _READINGS.get(kind, Reading.UNANSWERED)
     if kind in ("hedge", "unanswered"):
         return Reading.UNCERTAIN
-    if MASK in clause or cues.regex("<one place>").search(clause, 0, cue.start()):
+    if MASK in clause or cues.regex("<one place|marker>").search(clause, 0, cue.start()):
         return Reading.UNANSWERED  # the mention in the answer speaks for itself
     if kind == "negation":  # "no definite invasion seen", and not "no prior treatment"
         repeats = set(WORD.findall(text[mention.start : mention.end])) & set(WORD.findall(clause))

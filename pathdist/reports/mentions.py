@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
-from pathdist.reports.vocabulary import Index, Matcher
+from pathdist.reports.cues import Cues
+from pathdist.reports.vocabulary import Matcher
 
 MASK = "§"
 """Stands for each character of a mention, so that a term's own words are not taken for cues."""
@@ -34,13 +35,13 @@ class Mention:
         return self.start <= other.start and other.end <= self.end
 
 
-def mentions_in(text: str, index: Index) -> list[Mention]:
+def mentions_in(text: str, matchers: list[Matcher], cues: Cues) -> list[Mention]:
     """Return the mentions in a folded sentence, in order."""
-    has_prefix = index.cues.regex("<prefix>[ -]$")
+    has_prefix = cues.regex("<prefix>[ -]$")
     found = [
         Mention(matcher, *match.span(), tuple(span for span in match.regs[1:] if span[0] < span[1]))
-        for matcher in index.candidates(text)
-        for match in matcher.regex.finditer(text)
+        for matcher in matchers
+        for match in matcher.matches(text)
         if not (matcher.spelling and has_prefix.search(text, max(0, match.start() - 10), match.start()))
     ]
     kept = [mention for mention in found if not any(_displaces(other, mention) for other in found)]

@@ -56,7 +56,8 @@ def read_report(report: str, index: Index) -> Read:
     text = fold(report)
     if not language.is_known(text, words, cues):
         return Read(problem=UNKNOWN_LANGUAGE)
-    stems = index.stems_in(" ".join([text, *misread.values()]))
+    matchers = index.candidates(" ".join([text, *misread.values()]))
+    stems = list({stem for matcher in matchers for stem in matcher.stems})
     stems += [word for word, meant in misread.items() if index.stems_in(meant)]
     outline = passages(report, text, cues)
     said: list[Said] = []
@@ -108,9 +109,11 @@ def _read_sentence(
     sentence: str, section: str, misread: tuple[tuple[str, str], ...], index: Index
 ) -> list[Said]:
     cues = index.cues
+    if not (matchers := index.candidates(" ".join([fold(sentence), *dict(misread).values()]))):
+        return []
     sentence = unwrapped(sentence, cues)
     text = repair.corrected(fold(sentence), dict(misread)) if misread else fold(sentence)
-    mentions = mentions_in(text, index)
+    mentions = mentions_in(text, matchers, cues)
     hidden = masked(text, mentions)
     statements: dict[tuple[int, int], Statement] = {}
     said = []

@@ -1,6 +1,5 @@
 """The first stage: mending the words that scanning or a PDF has joined, broken or misread."""
 
-import functools
 import operator
 import re
 import unicodedata
@@ -13,6 +12,7 @@ from pathdist.reports.text import WORD, WORD_END, WORD_START, fold
 MISREAD_FROM_LETTERS = 7
 MISSPELT_FROM_LETTERS = 10
 _LONGEST_WORD = 40
+_WORDS_REMEMBERED = 2**17
 _DECISIVE = ("negation", "negation after", "yes", "no", "unanswered", "verb", "degree", "and", "or", "with")
 # These start real words with the opposite meaning: "inactive", "atypical".
 _PREFIXES = frozenset({"a", "an", "in", "n", "y", "na", "neg", "be", "out"})
@@ -50,11 +50,20 @@ class Lexicon:
         self._looks = {_look(word): word for word in sorted(self.words) if len(word) >= MISREAD_FROM_LETTERS}
         denials = cues.words("without", "no") - cues.words("seen")
         self._denials = sorted(word for word in denials if len(word) >= MISREAD_FROM_LETTERS)
-        self._long = {word for word in self.words if len(word) >= MISSPELT_FROM_LETTERS}
+        self._long = {word for word in self.words | cues.words("hedge") if len(word) >= MISSPELT_FROM_LETTERS}
         self._shortened = {
             _look(short): word for word in sorted(self._long) for short in _less_a_letter(word)
         }
-        self.mended = functools.lru_cache(maxsize=2**17)(self._mended)
+        self._shortened |= {_look(short): word for word in self._denials for short in _less_a_letter(word)}
+        self._sound: set[str] = set()
+
+    def mended(self, words: Iterable[str]) -> dict[str, str]:
+        """Return what each of the ``words`` that need mending was meant to be."""
+        if len(self._sound) > _WORDS_REMEMBERED:
+            self._sound = set()
+        meant = {word: self._mended(word) for word in set(words) - self._sound}
+        self._sound.update(word for word in meant if not meant[word])
+        return {word: meant[word] for word in meant if meant[word]}
 
     def _mended(self, word: str) -> str:
         """Return what a word was meant to be, or nothing if it needs no mending or cannot be mended."""
@@ -99,7 +108,7 @@ def repaired(report: str, lexicon: Lexicon) -> tuple[str, dict[str, str], list[s
     report = _LINES_RUN_TOGETHER.sub(r"\n\g<0>", report)
     text = fold(report)
     words = _words(text)
-    mended = {word: lexicon.mended(word) for word in filter(lexicon.mended, set(words))}
+    mended = lexicon.mended(words)
     respaced = {word: meant for word, meant in mended.items() if " " in meant}
     respaced |= {f"{first} {second}": first + second for first, second in lexicon.broken(words)}
     misread = {word: meant for word, meant in mended.items() if " " not in meant}
@@ -111,6 +120,7 @@ def with_plain_lines(report: str) -> str:
     if not report.isascii():
         report = _INVISIBLE.sub("", report)
         report = _LIGATURE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), report)
+    report = report.replace("&nbsp;", " ")
     for line_break in _LINE_BREAKS:
         report = report.replace(line_break, "\n")
     return report

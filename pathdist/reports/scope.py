@@ -276,6 +276,9 @@ class Statement:
             return True
         if is_hedge or item.separators == [", and"] or item.before.endswith("in the "):  # "absence of X, Y"
             return False
+        is_pair = len(item.earlier) == 1 and not self._has(_SEPARATOR, item.rest)
+        if is_pair and cue.words == "no" and not item.starts_with_term:  # "no muscle, adenocarcinoma"
+            return None
         if MASK not in item.before or cue.words.endswith(("for", ":")):
             return True
         # A negation in the middle of a list of findings: "hyperkeratosis, no parakeratosis, acanthosis".

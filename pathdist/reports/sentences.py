@@ -48,6 +48,8 @@ def unwrapped(sentence: str, cues: Cues) -> str:
     opening = previous = lines[0]
     denies_list = _denies_list(opening, cues)
     for line in lines[1:]:
+        if not line and previous[-1:].isalpha() and _is_open(previous, cues):  # double spacing
+            continue
         bullet = _BULLET.match(line)
         is_item = bullet or previous is opening or (_BARE_ITEM.fullmatch(previous) and _BARE_ITEM.match(line))
         if denies_list and line and is_item and not _LABELLED.match(line):
@@ -68,7 +70,7 @@ def _denies_list(line: str, cues: Cues) -> bool:
 def _with_colon(line: str, cues: Cues) -> str:
     """Give the second column of a checklist the colon of a field."""
     start = max(0, len(line.rstrip()) - 8)
-    if (gap := cues.regex(_SECOND_COLUMN).search(line, start)) and ":" not in line:
+    if ":" not in line and (gap := cues.regex(_SECOND_COLUMN).search(line, start)):
         answer = line[gap.end() :].strip()
         is_set_off = gap[0] != " " or not answer.isupper()
         is_choice = cues.regex("<yes> *$").search(fold(line[: gap.start()]))
@@ -77,7 +79,13 @@ def _with_colon(line: str, cues: Cues) -> str:
     return line
 
 
+def _is_open(line: str, cues: Cues) -> bool:
+    ending = fold(line[-16:])
+    return bool(cues.regex(_OPEN_END).search(ending, max(0, len(ending) - 14)))
+
+
 def _ends_in_answer(line: str, cues: Cues) -> bool:
+    line = fold(line[-16:])
     answer = cues.regex(r"(?<=\w) <column answer>$").search(line)
     return bool(answer and not cues.regex("<line goes on>$").search(line[: answer.start()]))
 
@@ -86,12 +94,9 @@ def _continues(opening: str, previous: str, line: str, cues: Cues) -> bool:
     """Whether ``line`` goes on from the ``previous`` one, in a statement whose first line is ``opening``."""
     if previous[-1] in ".。:：" or _LABELLED.match(line):
         return False
-    ending = fold(previous[-16:])
-    if all(_ends_in_answer(each, cues) for each in (ending, fold(line[-16:]))):
+    if _ends_in_answer(previous, cues) and _ends_in_answer(line, cues):
         return False
-    if cues.regex(_OPEN_END).search(ending, max(0, len(ending) - 14)) or cues.regex(_OPEN_START).match(
-        fold(line)
-    ):
+    if _is_open(previous, cues) or cues.regex(_OPEN_START).match(fold(line)):
         return True
     if line[0].islower():
         return not opening.islower() or len(previous) >= _FULL_LINE // 2 + 10

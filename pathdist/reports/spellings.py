@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pathdist.reports.cues import Cues
 from pathdist.reports.text import HAN, HAN_CHARACTER, WORD, WORD_CHARACTER, WORD_END, WORD_START, fold
@@ -30,8 +30,8 @@ def plain(spelling: str) -> str:
     return re.sub(r"\*+", "*", fold(unicodedata.normalize("NFKC", spelling)).strip())
 
 
-def as_written(spelling: str) -> tuple[str, str]:
-    """Return a stem that every match holds, and the pattern. Its only groups are the spelling's gaps."""
+def as_written(spelling: str) -> tuple[list[str], str]:
+    """Return the stems that every match holds, and the pattern. Its only groups are the spelling's gaps."""
     text = plain(spelling)
     pieces: list[str] = []
     regex = ""
@@ -45,14 +45,13 @@ def as_written(spelling: str) -> tuple[str, str]:
             regex += "?" * (found[0] in ",." and found.end() < len(text))
         pieces.append(found[0])
     last = pieces[-1]
-    stem = max((piece for piece in pieces if piece.isalnum()), key=len)
     if _takes_plural(last):
-        regex, stem = regex.removesuffix(last) + _with_plural(last), stem.removesuffix("y")
+        regex = regex.removesuffix(last) + _with_plural(last)
     if text.endswith("-"):  # as in HER2-
         regex += "-"
     start = "" if HAN_CHARACTER.match(text) else WORD_START
     end = "" if HAN_CHARACTER.match(last) else WORD_END
-    return stem, start + regex + end
+    return _stems(piece for piece in pieces if piece.isalnum()), start + regex + end
 
 
 def reworded(spelling: str, cues: Cues) -> tuple[list[str], str] | None:
@@ -81,8 +80,12 @@ def reworded(spelling: str, cues: Cues) -> tuple[list[str], str] | None:
         forms.append(rf"{back} ?[,:(-] ?{front}{filler}{ends}")
     among = rf"(?:{other} {conjunction} )?(?:{cues.pattern('filler')} )?"
     forms.append(rf"{each[-1]}\s(?:of|into)\s(?:the\s)?{among}{_joined(each[:-1])}(?:e?s)?{filler}{ends}")
-    stems = [word.removesuffix("y") for word in sorted(fixed, key=len, reverse=True)]
-    return stems, f"{WORD_START}(?:{'|'.join(forms)}){WORD_END}"
+    return _stems(fixed), f"{WORD_START}(?:{'|'.join(forms)}){WORD_END}"
+
+
+def _stems(words: Iterable[str]) -> list[str]:
+    """The longest comes first, as it is likely to be the rarest."""
+    return [word.removesuffix("y") or word for word in sorted(words, key=len, reverse=True)]
 
 
 def _joined(words: Sequence[str]) -> str:

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from pathdist.reports import parts
@@ -18,7 +19,7 @@ NOT_FINDINGS = ("history", "gross", "frozen section", "specimen")
 _LONGEST_HEADING = 60
 _EDGE = 3
 _DECORATION = " \t*#=_~-()[]0123456789'\"•·|,"
-_PHRASE = re.compile(r"([^\n:.。;?!]+)(:?)")
+_STOPS = r"\n:.。;?!"
 _NOT_LETTERS = re.compile(r"\(s\)|[\W\d_]+")
 _HEADING_AT_START = re.compile(r"[ \t*#=_(\[【-]*([^\n:()]{2,40}?)(?: ?[(\d#\])]| - | {2}|\t)")
 _FIRST_LINE = re.compile(r"\s*[^\n]*(?:\n(?=[a-z])[^\n]*)*")
@@ -125,27 +126,30 @@ def _sections(cues: Cues) -> dict[str, str]:
 
 
 @functools.lru_cache(maxsize=8)
-def _edges(cues: Cues) -> tuple[frozenset[str], frozenset[str]]:
-    """Return how headings start and end, which rules out most phrases at a glance."""
+def _edges(cues: Cues) -> tuple[re.Pattern[str], frozenset[str]]:
+    """Return what finds a phrase that starts as a heading does or has a colon, and how headings end."""
     keys = _sections(cues)
-    return frozenset(key[:_EDGE] for key in keys), frozenset(key[-_EDGE:] for key in keys)
+    tails = groupby(sorted({key[:_EDGE] for key in keys} - {""}), lambda opening: opening[0])
+    opening = "|".join(f"{first}(?:{'|'.join(each[1:] for each in own)})" for first, own in tails)
+    lead = f"[{re.escape(_DECORATION)}]*+"
+    phrase = rf"[{_STOPS}](?:(?={lead}({opening}))|(?=[^{_STOPS}]++:))([^{_STOPS}]++)(?=(:?))"
+    return re.compile(phrase), frozenset(key[-_EDGE:] for key in keys)
 
 
 def _headings(report: str, text: str, cues: Cues) -> Iterator[_Heading]:
     """A heading has a colon after it or a line to itself, or starts its line in capitals."""
-    openings, endings = _edges(cues)
-    for found in _PHRASE.finditer(text):
-        phrase, colon = found.groups()
+    phrases, endings = _edges(cues)
+    for found in phrases.finditer(f"\n{text}"):
+        may_open, phrase, colon = found.groups()
         bare = phrase.strip(_DECORATION)
-        may_open = bare[:_EDGE] in openings or bare[:2] in openings
         may_close = colon and (bare[-_EDGE:] in endings or bare[-2:] in endings)
         if not (may_open or may_close):
             continue
-        start, end = found.span(1)
+        start, end = found.start(), found.end() - 1
         starts_line = start == 0 or text[start - 1] == "\n"
         alone = starts_line and text[end : end + 1] in ("", "\n") and not report[start:end].islower()
         if (colon or alone) and len(bare) <= _LONGEST_HEADING and (section := section_named(bare, cues)):
-            yield _Heading(start, found.end(), section)
+            yield _Heading(start, end + len(colon), section)
         elif (opening := _opening_heading(report, text, start, end, cues)) and (
             starts_line or opening.section == "addendum"
         ):

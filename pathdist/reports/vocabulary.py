@@ -14,6 +14,7 @@ from pathdist.reports.text import WORD, WORD_END, WORD_START, fold
 from pathdist.reports.text import spelling_key as spelling_key
 from pathdist.settings import Checked
 
+_REACH = 40  # how far a spelling runs on to other lines, in characters
 _LIST_SEPARATOR = re.compile(r"[;；|\n]")
 _LOOSE_SEPARATOR = re.compile(r"[,，、]")
 
@@ -69,6 +70,14 @@ class Matcher:
     def regex(self) -> re.Pattern[str]:
         return re.compile(self.pattern)
 
+    def matches(self, text: str) -> Iterable[re.Match[str]]:
+        """Search only near the stem, as a form may be one long sentence."""
+        if not self.spelling:
+            return self.regex.finditer(text)
+        start = text.rfind("\n", 0, max(0, text.find(self.stems[0]) - _REACH))
+        end = text.find("\n", text.rfind(self.stems[0]) + _REACH)
+        return self.regex.finditer(text, start + 1, end if end > 0 else len(text))
+
 
 class Index:
     """What finds a vocabulary's terms. A search for a stem is many times quicker than one for a pattern."""
@@ -86,7 +95,7 @@ class Index:
     def stems_in(self, text: str) -> list[str]:
         return list(filter(text.__contains__, self._by_stem))
 
-    def candidates(self, text: str) -> Iterable[Matcher]:
+    def candidates(self, text: str) -> list[Matcher]:
         matchers = dict.fromkeys(matcher for stem in self.stems_in(text) for matcher in self._by_stem[stem])
         return [matcher for matcher in matchers if all(map(text.__contains__, matcher.also_needs))]
 
@@ -255,11 +264,9 @@ def _plain(match: re.Match[str]) -> bool:
 def _matchers_of(term: int, spelling: str, cues: Cues) -> list[Matcher]:
     if problem := spellings.spelling_problem(spelling):
         raise RefusedError(f"the spelling {problem}")
-    stem, pattern = spellings.as_written(spelling)
-    matchers = [Matcher(term, (stem,), pattern, spelling=spelling)]
-    if other := spellings.reworded(spelling, cues):
-        (stem, *rest), pattern = other
-        matchers.append(
-            Matcher(term, (stem,), pattern, spelling=spelling, reworded=True, also_needs=tuple(rest))
-        )
+    matchers = []
+    for form in (spellings.as_written(spelling), spellings.reworded(spelling, cues)):
+        if form:
+            (stem, *rest), pattern = form
+            matchers.append(Matcher(term, (stem,), pattern, False, spelling, bool(matchers), tuple(rest)))
     return matchers

@@ -92,6 +92,11 @@ def _compiled(pieces: list[str]) -> re.Pattern[str]:
     return re.compile(regex, re.IGNORECASE)
 
 
+def accession_key(accession: str) -> str:
+    """Return what is the same for accessions that differ only in case and separators."""
+    return _keys(accession)[0]
+
+
 def _keys(accession: str) -> tuple[str, str, str]:
     """Return ever looser forms: the runs of letters or digits, those without leading zeros, and joined."""
     runs = _RUN.findall(unicodedata.normalize("NFKC", accession).casefold())

@@ -12,6 +12,7 @@ from pathdist.reports.cues import cues_with
 from pathdist.reports.structure import section_named
 from pathdist.reports.text import fold
 from pathdist_storage.sources.locations import StrPath
+from pathdist_storage.tables.file_names import accession_key
 from pathdist_storage.tables.manifest import _ROUNDED_BY_A_SPREADSHEET
 from pathdist_storage.tables.table import Row, Table, read_table
 
@@ -70,7 +71,7 @@ def read_export(path: StrPath, rename: Mapping[str, str] | None = None) -> Expor
         for column in ("accession", "patient"):
             if _ROUNDED_BY_A_SPREADSHEET.fullmatch(row[column]):
                 table.problem(row, f"{column} {row[column]!r} has lost digits; save the column as text")
-        rows[fold(row["accession"])].append(row)
+        rows[accession_key(row["accession"])].append(row)
     unnumbered = [row.number for row in rows.pop("", [])]
     carried = [name for name in table.columns if name.lower() not in _NOT_CARRIED and name not in sections]
     accessions = [_accession(table, own, sections, carried) for own in rows.values()]

@@ -246,6 +246,14 @@ def test_link_reads_a_whole_report_that_every_parts_row_repeats(tmp_path):
     assert statuses(rows_of(tmp_path / "m.csv")[0]) == {"adenoma": "present"}
 
 
+def test_link_joins_rows_whose_accessions_differ_in_case_and_separators(tmp_path):
+    rows = [["S24-5", "Adenoma."], ["s24 5", "Addendum: No adenoma."], ["S2-45", "Ulcer."], ["-", "Ulcer."]]
+    export = write(tmp_path / "e.csv", ["accession", "report"], *rows)
+    linked = biopsy.link(export, slides(tmp_path, "S24_5.png"), tmp_path / "m.csv", name="{accession}")
+    assert statuses(rows_of(tmp_path / "m.csv")[0]) == {"adenoma": "negated"}
+    assert [each["accession"] for each in linked["unmatched"]] == ["S2-45", ""]
+
+
 def test_link_does_not_guess_between_accessions(tmp_path):
     export = write(tmp_path / "e.csv", ["accession", "report"], ["07", "Adenoma."], ["007", "Ulcer."])
     linked = biopsy.link(export, slides(tmp_path, "7.png", "007.png"), tmp_path / "m.csv", name="{accession}")
