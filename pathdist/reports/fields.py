@@ -17,7 +17,7 @@ _UNTICKED = r"[☐□○]|\[[ _]*\]|\([ _]*\)|_{2,}"
 _BOX = re.compile(f"(?P<ticked>_*(?:{_TICKED})_*)|{_UNTICKED}")
 _EMPTY_BOX = r"(?:[☐□○]|\[[ _]*\]|\([ _]\)|(?<![x_])_{2,4}(?![x_]))"
 _EMPTY_BOX_BEFORE = rf"{_EMPTY_BOX} ?(?:(?!<yes|no|without>)[a-z]+[ -]){{0,3}}$"
-_EMPTY_BOX_AFTER = re.compile(rf" ?{_EMPTY_BOX} ?(?:$|\n|(?:[a-z]+ )?{MASK})")
+_BOX_AFTER = re.compile(rf" ?(?:{_TICKED}|(?P<empty>{_EMPTY_BOX})) ?(?:$|\n|(?:[a-z]+ )?{MASK})")
 _LONGEST_CHOICE = 50
 # What is left of boxes, bullets and rules, also after scanning.
 _DEBRIS = re.compile(rf"(?:[\W_]|(?<![a-z])(?:or|[a-z]{{1,2}})(?![a-z]))*+(?<![{HAN}])")
@@ -81,11 +81,13 @@ def answer_to(mention: Mention, text: str, hidden: str, cues: Cues) -> Reading |
 def _is_unticked(mention: Mention, hidden: str, cues: Cues) -> bool:
     """Whether a mention is a choice whose box is empty. A line's boxes are all before, or all after."""
     line = hidden[hidden.rfind("\n", 0, mention.start) + 1 : mention.start]
+    boxes_lead = _BOX.match(line.rpartition(":")[2].lstrip())
+    if not boxes_lead and (box := _BOX_AFTER.match(hidden, mention.end)):
+        return bool(box["empty"])
     if _BOX.search(line) and cues.regex(_EMPTY_BOX_BEFORE).search(line[-_LONGEST_CHOICE:]):
         # In "LVI: yes ☐ PNI: no", the box is the last field's.
         return ":" not in line or bool(_BOX.match(line)) or not has_colon(mention, hidden, cues)
-    boxes_lead = _BOX.match(line.rpartition(":")[2].lstrip())
-    return not boxes_lead and bool(_EMPTY_BOX_AFTER.match(hidden, mention.end))
+    return False
 
 
 def has_colon(mention: Mention, hidden: str, cues: Cues) -> bool:

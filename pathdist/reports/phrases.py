@@ -44,7 +44,7 @@ def wordings(phrase: str, cues_of: Callable[[str], Iterable[str]]) -> list[str]:
     return sorted(done - {""})
 
 
-def pattern_of(phrases: Iterable[str], clause_end: str = "") -> str:
+def pattern_of(phrases: Iterable[str], clause_end: str = "", edge: str = _WORD_EDGE) -> str:
     """Return a regular expression for the longest of ``phrases``, as whole words."""
     open_ended: dict[str, Any] = {}
     closing: dict[str, Any] = {}
@@ -54,7 +54,7 @@ def pattern_of(phrases: Iterable[str], clause_end: str = "") -> str:
             node = node.setdefault(token, {})
         node[""] = {}
     trees = [_branches(tree) + end for tree, end in ((closing, clause_end), (open_ended, "")) if tree]
-    return f"(?:{_WORD_EDGE}(?:{'|'.join(trees)}){_WORD_EDGE})" if trees else "(?!)"
+    return f"(?:{edge}(?:{'|'.join(trees)}){edge})" if trees else "(?!)"
 
 
 def _branches(node: dict[str, Any]) -> str:

@@ -1,10 +1,12 @@
 """From a spelling to the patterns that find it: as it is written, and as reports reword it."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
 from pathdist.reports.cues import Cues
+from pathdist.reports.phrases import pattern_of
 from pathdist.reports.text import HAN, HAN_CHARACTER, WORD, WORD_CHARACTER, WORD_END, WORD_START, fold
 
 MAX_OPEN_WILDCARDS = 3
@@ -66,11 +68,9 @@ def reworded(spelling: str, cues: Cues) -> tuple[list[str], str] | None:
     if not (1 < len(words) <= 5 and fixed and all(map(WORD.fullmatch, words))):
         return None
     each = [f"(?:{'|'.join(map(_with_plural, groups.get(word, [word])))})" for word in words]
-    filler = f"(?:[ -]{cues.pattern('filler')}){{0,2}}"
-    conjunction = cues.pattern("and", "or")
-    other = (
-        rf"(?!{cues.pattern('verb', 'with', 'without', 'and', 'or', 'stop', 'preposition')}){WORD.pattern}"
-    )
+    filler = f"(?:[ -]{_any_of(cues, 'filler')}){{0,2}}"
+    conjunction = _any_of(cues, "and", "or")
+    other = rf"(?!{_any_of(cues, 'verb', 'with', 'without', 'and', 'or', 'stop', 'preposition')})[^\W\d_]+"
     others = rf"(?:, {other}){{0,2}}(?:,? {conjunction} | ?[/&] ?){other}(?:[ -]{other})??"
     rest = "".join(rf"(?:-?{filler}{_ASIDE}(?:{others}{filler}{_ASIDE})?){_SPACE}{word}" for word in each[1:])
     forms = [each[0] + rest]
@@ -78,9 +78,16 @@ def reworded(spelling: str, cues: Cues) -> tuple[list[str], str] | None:
     for head in range(1, len(words)):
         front, back = _joined(each[:head]), _joined(each[head:])
         forms.append(rf"{back} ?[,:(-] ?{front}{filler}{ends}")
-    among = rf"(?:{other} {conjunction} )?(?:{cues.pattern('filler')} )?"
+    among = rf"(?:{other} {conjunction} )?(?:{_any_of(cues, 'filler')} )?"
     forms.append(rf"{each[-1]}\s(?:of|into)\s(?:the\s)?{among}{_joined(each[:-1])}(?:e?s)?{filler}{ends}")
     return _stems(fixed), f"{WORD_START}(?:{'|'.join(forms)}){WORD_END}"
+
+
+@functools.lru_cache(maxsize=64)
+def _any_of(cues: Cues, *kinds: str) -> str:
+    """A spaced language's cues. Each rewording repeats them, and exact word edges are slow to compile."""
+    phrases = (phrase for kind in kinds for phrase in cues.phrases(kind) if not HAN_CHARACTER.match(phrase))
+    return pattern_of(phrases, edge=r"\b")
 
 
 def _stems(words: Iterable[str]) -> list[str]:

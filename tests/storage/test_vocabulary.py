@@ -92,3 +92,15 @@ def test_faulty_cue_rows_are_reported(tmp_path):
         RefusedError, match=r"(?s)row 2: .*only one.*row 3: 'denial'.*row 4: .*no spell.*row 5"
     ):
         read_vocabulary(tmp_path / "terms.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "report", "present"),
+    [
+        ("colorectal", "Ulcerative colitis. 溃疡性结肠炎。", {"chronic colitis"}),
+        ("gastric", "Poorly differentiated carcinoma. HP(++)", {"adenocarcinoma", "helicobacter"}),
+        ("breast", "Ductal carcinoma, invasive", {"invasive carcinoma", "invasive ductal carcinoma"}),
+    ],
+)
+def test_a_built_in_vocabulary_knows_common_wordings(name, report, present):
+    assert {f.term for f in find_terms(report, read_vocabulary(name)) if f.status == "present"} == present

@@ -144,7 +144,9 @@ def _shares_tissue(group: list[Case], other: list[Case]) -> bool:
 def _is_forgotten(tombstones: Tombstones, case: Case, path: str) -> bool:
     """As a run leaves a case out, which it does only after the reports are read."""
     content = hashed_source(case.files).digest if path in tombstones.digests else ""
-    return tombstones.has_patient(case.patient) or is_barred(tombstones, case.key, case.patient, content, path)
+    return tombstones.has_patient(case.patient) or is_barred(
+        tombstones, case.key, case.patient, content, path
+    )
 
 
 def _record_whose(store: Store, seen: list[Sighting]) -> None:
