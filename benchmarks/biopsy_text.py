@@ -19,7 +19,7 @@ from pathdist.simulate import BIOPSY_TERMS, simulate_report
 from pathdist_jobs import biopsy
 from pathdist_storage.tables.manifest import Layout, read_input
 from pathdist_storage.tables.table import csv_bytes, read_table
-from pathdist_storage.tables.vocabulary import read_vocabulary
+from pathdist_storage.tables.vocabulary import NAMES, read_vocabulary
 
 COLUMNS = ("image", "patient", "report")
 
@@ -86,6 +86,14 @@ def real_speed(folder, reports, vocabulary):
         runs = [pathdist(*words, "--out", work / "out", "--store", work / "store") for _ in range(2)]
     rows = [(run.summary["stages"]["biopsy-reports"]["computed"], run.cpu_s, run.wall_s) for run in runs]
     print_table(("reports read by `labels`", "CPU s", "wall s"), rows)
+    figures = []
+    for name in NAMES:
+        built_in, times = read_vocabulary(name), []
+        for _ in range(3):  # the first also compiles the vocabulary
+            reading._read_sentence.cache_clear()
+            times.append(timed(lambda v=built_in: [find_terms(row["report"], v) for row in reports])[1])
+        figures.append((name, *(1e3 * seconds / len(reports) for seconds in (times[0], min(times[1:])))))
+    print_table(("vocabulary", "CPU ms a report, first pass", "later pass"), figures)
     figures = []
     for count in (10, 100, 1000):
         text = "\n".join(row["report"] for row in reports[:: len(reports) // count][:count])

@@ -4,6 +4,7 @@ import operator
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from itertools import filterfalse
 
 from pathdist.reports.cues import Cues
 from pathdist.reports.text import WORD, WORD_END, WORD_START, fold
@@ -61,7 +62,7 @@ class Lexicon:
         """Return what each of the ``words`` that need mending was meant to be."""
         if len(self._sound) > _WORDS_REMEMBERED:
             self._sound = set()
-        meant = {word: self._mended(word) for word in set(words) - self._sound}
+        meant = {word: self._mended(word) for word in set(filterfalse(self._sound.__contains__, words))}
         self._sound.update(word for word in meant if not meant[word])
         return {word: meant[word] for word in meant if meant[word]}
 

@@ -90,10 +90,11 @@ class Index:
             words.update(filter(WORD.fullmatch, re.split(r"[\s,-]+", spellings.plain(matcher.spelling))))
             for stem in matcher.stems:
                 self._by_stem.setdefault(stem, []).append(matcher)
+        self._ascii_stems = list(filter(str.isascii, self._by_stem))
         self.lexicon = Lexicon(words, cues)
 
     def stems_in(self, text: str) -> list[str]:
-        return list(filter(text.__contains__, self._by_stem))
+        return list(filter(text.__contains__, self._ascii_stems if text.isascii() else self._by_stem))
 
     def candidates(self, text: str) -> list[Matcher]:
         matchers = dict.fromkeys(matcher for stem in self.stems_in(text) for matcher in self._by_stem[stem])
@@ -264,7 +265,7 @@ def _plain(match: re.Match[str]) -> bool:
 def _matchers_of(term: int, spelling: str, cues: Cues) -> list[Matcher]:
     if problem := spellings.spelling_problem(spelling):
         raise RefusedError(f"the spelling {problem}")
-    matchers = []
+    matchers: list[Matcher] = []
     for form in (spellings.as_written(spelling), spellings.reworded(spelling, cues)):
         if form:
             (stem, *rest), pattern = form
