@@ -1,10 +1,12 @@
 """From a spelling to the patterns that find it: as it is written, and as reports reword it."""
 
+import functools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pathdist.reports.cues import Cues
+from pathdist.reports.phrases import pattern_of
 from pathdist.reports.text import HAN, HAN_CHARACTER, WORD, WORD_CHARACTER, WORD_END, WORD_START, fold
 
 MAX_OPEN_WILDCARDS = 3
@@ -30,8 +32,8 @@ def plain(spelling: str) -> str:
     return re.sub(r"\*+", "*", fold(unicodedata.normalize("NFKC", spelling)).strip())
 
 
-def as_written(spelling: str) -> tuple[str, str]:
-    """Return a stem that every match holds, and the pattern. Its only groups are the spelling's gaps."""
+def as_written(spelling: str) -> tuple[list[str], str]:
+    """Return the stems that every match holds, and the pattern. Its only groups are the spelling's gaps."""
     text = plain(spelling)
     pieces: list[str] = []
     regex = ""
@@ -45,14 +47,13 @@ def as_written(spelling: str) -> tuple[str, str]:
             regex += "?" * (found[0] in ",." and found.end() < len(text))
         pieces.append(found[0])
     last = pieces[-1]
-    stem = max((piece for piece in pieces if piece.isalnum()), key=len)
     if _takes_plural(last):
-        regex, stem = regex.removesuffix(last) + _with_plural(last), stem.removesuffix("y")
+        regex = regex.removesuffix(last) + _with_plural(last)
     if text.endswith("-"):  # as in HER2-
         regex += "-"
     start = "" if HAN_CHARACTER.match(text) else WORD_START
     end = "" if HAN_CHARACTER.match(last) else WORD_END
-    return stem, start + regex + end
+    return _stems(piece for piece in pieces if piece.isalnum()), start + regex + end
 
 
 def reworded(spelling: str, cues: Cues) -> tuple[list[str], str] | None:
@@ -67,11 +68,9 @@ def reworded(spelling: str, cues: Cues) -> tuple[list[str], str] | None:
     if not (1 < len(words) <= 5 and fixed and all(map(WORD.fullmatch, words))):
         return None
     each = [f"(?:{'|'.join(map(_with_plural, groups.get(word, [word])))})" for word in words]
-    filler = f"(?:[ -]{cues.pattern('filler')}){{0,2}}"
-    conjunction = cues.pattern("and", "or")
-    other = (
-        rf"(?!{cues.pattern('verb', 'with', 'without', 'and', 'or', 'stop', 'preposition')}){WORD.pattern}"
-    )
+    filler = f"(?:[ -]{_any_of(cues, 'filler')}){{0,2}}"
+    conjunction = _any_of(cues, "and", "or")
+    other = rf"(?!{_any_of(cues, 'verb', 'with', 'without', 'and', 'or', 'stop', 'preposition')})[^\W\d_]+"
     others = rf"(?:, {other}){{0,2}}(?:,? {conjunction} | ?[/&] ?){other}(?:[ -]{other})??"
     rest = "".join(rf"(?:-?{filler}{_ASIDE}(?:{others}{filler}{_ASIDE})?){_SPACE}{word}" for word in each[1:])
     forms = [each[0] + rest]
@@ -79,10 +78,21 @@ def reworded(spelling: str, cues: Cues) -> tuple[list[str], str] | None:
     for head in range(1, len(words)):
         front, back = _joined(each[:head]), _joined(each[head:])
         forms.append(rf"{back} ?[,:(-] ?{front}{filler}{ends}")
-    among = rf"(?:{other} {conjunction} )?(?:{cues.pattern('filler')} )?"
+    among = rf"(?:{other} {conjunction} )?(?:{_any_of(cues, 'filler')} )?"
     forms.append(rf"{each[-1]}\s(?:of|into)\s(?:the\s)?{among}{_joined(each[:-1])}(?:e?s)?{filler}{ends}")
-    stems = [word.removesuffix("y") for word in sorted(fixed, key=len, reverse=True)]
-    return stems, f"{WORD_START}(?:{'|'.join(forms)}){WORD_END}"
+    return _stems(fixed), f"{WORD_START}(?:{'|'.join(forms)}){WORD_END}"
+
+
+@functools.lru_cache(maxsize=64)
+def _any_of(cues: Cues, *kinds: str) -> str:
+    """A spaced language's cues. Each rewording repeats them, and exact word edges are slow to compile."""
+    phrases = (phrase for kind in kinds for phrase in cues.phrases(kind) if not HAN_CHARACTER.match(phrase))
+    return pattern_of(phrases, edge=r"\b")
+
+
+def _stems(words: Iterable[str]) -> list[str]:
+    """The longest comes first, as it is likely to be the rarest."""
+    return [word.removesuffix("y") or word for word in sorted(words, key=len, reverse=True)]
 
 
 def _joined(words: Sequence[str]) -> str:
