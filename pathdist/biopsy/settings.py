@@ -116,7 +116,7 @@ class SlideSettings(Settings):
     field_pixels: int = Field(default=256, ge=64, le=8192)
     """Side of a field, unless there are ordinary training images to take the size from."""
     tile_images: bool = True
-    """Where both scales are known, cut an image of over twice a field's area into fields, like a slide."""
+    """Where both scales are known, cut an image of over three fields' area into fields, like a slide."""
 
 
 class EvaluationSettings(Settings):

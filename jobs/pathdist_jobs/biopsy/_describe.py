@@ -24,7 +24,7 @@ from pathdist_storage.tables.manifest import Case
 
 SAME_SCALE_WITHIN = 0.02
 MOST_ENLARGEMENT = 1.5
-TILED_ABOVE = 2  # fields' areas: beyond it, the thumbnail's features are more than half a scale out
+TILED_ABOVE = 3  # fields' areas. Tiles of a smaller image would mostly overlap
 TILES_PER_BATCH = 64  # each batch decodes the whole picture
 
 

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from pathdist.reports import Vocabulary
@@ -16,12 +15,11 @@ from pathdist_jobs.biopsy.stages.reports import ErasedWith, Report, find_in_repo
 from pathdist_jobs.workflow import Executor, RunRecord
 from pathdist_jobs.workflow.changes import is_barred
 from pathdist_storage.encoding.digests import fingerprint
-from pathdist_storage.sources import locations
 from pathdist_storage.sources.source import hashed_source
 from pathdist_storage.store import index
 from pathdist_storage.store.handles import load_any
 from pathdist_storage.store.sightings import NO_CONTENT, PathDigests, Sighting, record_sightings
-from pathdist_storage.store.store import FORMAT_FILE, Store
+from pathdist_storage.store.store import Store
 from pathdist_storage.store.tombstones import Tombstones, patient_digest
 from pathdist_storage.tables.manifest import Case, Manifest
 
@@ -71,15 +69,12 @@ def read_reports(
     if not groups:
         return {}
     _record_whose(executor.store, list(seen.values()))
-    # A handle names a file that workers must see. The text travels with the work, so the store will do.
-    file = f"{executor.store.location}/{FORMAT_FILE}"
-    handle = partial(ErasedWith, files=(file,), versions=(locations.file_state(file).version,))
     items = [
         Report(
             text,
             tuple(sorted({_parts(case) for case in cases})),
             owner,
-            tuple(map(handle, (owner, NO_CONTENT, *(seen[case.key].path for case in cases)))),
+            tuple(ErasedWith(each, ()) for each in (owner, NO_CONTENT, *(seen[c.key].path for c in cases))),
         )
         for (owner, text), cases in groups.items()
     ]

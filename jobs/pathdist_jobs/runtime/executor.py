@@ -191,7 +191,7 @@ class Executor:
         self, stage: Stage, folder: str, items: list[WorkItem], common: dict[str, Any], sources: list[Source]
     ) -> dict[str, tuple[Entry, str]]:
         self.usage.save(self.store)
-        samples = {s.files[0].rpartition("/")[0]: (s.files[0], s.versions[0]) for s in sources}
+        samples = {s.files[0].rpartition("/")[0]: (s.files[0], s.versions[0]) for s in sources if s.files}
         sizes = [(file, int(version.split()[0])) for file, version in samples.values()]
         self.cluster.check_workers(
             self.store, self.usage.key, sizes[:: len(sizes) // INPUT_FOLDERS_CHECKED + 1]

@@ -291,7 +291,8 @@ def _headers(
         raise RefusedError(f"{path}: the file is empty; it needs a header row with {_listed(required)}")
     # A row that names none of our columns may be a patient's, which has no place in a message.
     seen = f"; its header has {_listed(nearest[2])}" if nearest[0] else ""
-    raise RefusedError(f"{path}: no column {_listed(nearest[3])}{seen}. Name it so in the header row")
+    fix = "Name it so in the header row, or give --column THEIRS=OURS"
+    raise RefusedError(f"{path}: no column {_listed(nearest[3])}{seen}. {fix}")
 
 
 def _data_rows(
