@@ -16,9 +16,9 @@ from pathdist.biopsy.rule import (
     best_windows,
     field_features,
     logit,
-    pool,
     slide_features,
 )
+from pathdist.evaluation.multilabel import THRESHOLD
 from pathdist.miml.bags import Bags, Indices
 from pathdist.miml.predictor import sigmoid
 
@@ -29,7 +29,8 @@ NEW_SHARE = (
     0.3  # of the variance among a patient's fields: a slide has more, and more extreme, than were seen
 )
 WORTH_OF_SIMULATION = 80  # real slides
-CANDIDATES = 24  # of a slide's fields; the others weigh next to nothing
+CANDIDATES = 24  # of a slide's fields; no other can be its best
+LEAST_ODDS_RATIO = 1.3
 MOST_POSITIVES_KEPT = 2000
 
 
@@ -53,6 +54,7 @@ def fit_rule(held_out: HeldOutFields, inherited: NDArray[np.bool_], prevalence: 
     """
     rule, fields = Rule.fixed(len(inherited)), held_out.probability
     logits, positives = logit(fields.instances), list[Floats]()
+    at_chance = []
     for term, targets in enumerate(held_out.targets.T):
         known = np.flatnonzero(~np.isnan(targets))
         _, statement = np.unique(known if inherited[term] else held_out.specimens[known], return_inverse=True)
@@ -74,20 +76,34 @@ def fit_rule(held_out: HeldOutFields, inherited: NDArray[np.bool_], prevalence: 
             expected = float(logit(truth.mean()) - logit(prevalence[term]))
             rule.shift[term] = _shift(statements, truth, expected)
         probability = sigmoid(statements.logits(rule, term))
-        rule.thresholds[term] = threshold_for(probability, truth)
+        patients = min(len(set(held_out.patients[targets == value])) for value in (0, 1))
+        if _beats_chance(probability, truth, patients):
+            rule.thresholds[term] = threshold_for(probability, truth)
+        else:
+            at_chance.append(term)
         ranked = np.sort(probability[truth])
         positives.append(ranked[:: -(-len(ranked) // MOST_POSITIVES_KEPT)].astype(np.float32))
-    return replace(rule, positives=positives)
+    return replace(rule, positives=positives, at_chance=tuple(at_chance))
 
 
 def threshold_for(probability: Floats, truth: NDArray[np.bool_]) -> float:
     """Return half of the best F1, where calibrated probabilities reach it.
 
     That is steadier than the threshold that reached it here (Lipton, Elkan and Narayanaswamy, 2014).
+    The best F1 of a weak learner comes of calling everything, so a case must also stand out from the usual.
     """
     order = np.argsort(-probability, kind="stable")
     ends = np.flatnonzero(np.diff(probability[order], append=-1))
-    return float((truth[order].cumsum()[ends] / (ends + 1 + truth.sum())).max())
+    usual = truth.mean()
+    least = min(LEAST_ODDS_RATIO * usual / (LEAST_ODDS_RATIO * usual + 1 - usual), THRESHOLD)
+    return float(max((truth[order].cumsum()[ends] / (ends + 1 + truth.sum())).max(), least))
+
+
+def _beats_chance(probability: Floats, truth: NDArray[np.bool_], patients: int) -> bool:
+    """Tell whether the AUC is a standard error above a half, with this many patients on the rarer side."""
+    negatives = np.sort(probability[~truth])
+    below = sum(negatives.searchsorted(probability[truth], side) for side in ("left", "right")) / 2
+    return bool(np.mean(below) / len(negatives) - 0.5 > (12 * patients) ** -0.5)
 
 
 @dataclass(frozen=True)
@@ -106,30 +122,24 @@ class _Statements:
         """Answer each statement as `annotate` would: its cases first, then those together."""
         of_cases = self.cases.instances[self.cases.starts[:-1]] + rule.shift[term]
         for case in np.flatnonzero(self.cases.sizes > 1).tolist():
-            of_cases[case] = pool(rule.term_evidence(term, *self.fields(case)))
+            of_cases[case] = rule.term_evidence(term, *self.fields(case)).max()
         return self.gathered(of_cases)
 
     def gathered(self, of_cases: Floats) -> Floats:
-        order = self.statement.argsort(kind="stable")
-        return _pooled(Bags(of_cases[order], np.append(0, np.bincount(self.statement).cumsum())))
-
-
-def _pooled(logits: Bags) -> Floats:
-    pooled = logits.instances[logits.starts[:-1]]
-    for bag in np.flatnonzero(logits.sizes > 1):
-        pooled[bag] = pool(logits.instances[logits.starts[bag] : logits.starts[bag + 1]])
-    return pooled
+        best = np.full(self.statement.max() + 1, -np.inf)
+        np.maximum.at(best, self.statement, of_cases)
+        return best
 
 
 def _shift(statements: _Statements, truth: NDArray[np.bool_], expected: float) -> float:
     """The learner saw the term in few fields, but an image is answered as a specimen of its own."""
     of_images = np.bincount(statements.statement, statements.cases.sizes >= SLIDE_FIELDS) == 0
-    logits, truth = statements.gathered(_pooled(statements.cases))[of_images], truth[of_images]
+    of_cases = statements.cases.reduce(np.maximum, statements.cases.instances)
+    logits, truth = statements.gathered(of_cases)[of_images], truth[of_images]
 
     def loss(shift: float) -> float:
-        return (np.logaddexp(0, logits + shift) - truth * (logits + shift)).sum() + (
-            shift - expected
-        ) ** 2 / 2
+        shifted = logits + shift
+        return (np.logaddexp(0, shifted) - truth * shifted).sum() + (shift - expected) ** 2 / 2
 
     return optimize.minimize_scalar(loss, bounds=(-10, 10), method="bounded").x
 
@@ -144,7 +154,7 @@ def _slide_weights(
     term: int,
     rng: np.random.Generator,
 ) -> Floats:
-    """Fit a logistic regression, through the pooling, on simulated slides and on any real ones."""
+    """Fit a logistic regression, through the maximum, on simulated slides and on any real ones."""
     owners = cases.spread(patients)
     without, with_it = (_by_patient(cases.instances[taught == y], owners[taught == y]) for y in (0, 1))
     if not (without and with_it):
@@ -167,7 +177,7 @@ def _slide_weights(
     candidates = np.array([_candidates(own) for own in slides])
 
     def loss(weights: Floats) -> float:
-        logits = pool(candidates @ weights, axis=1)
+        logits = (candidates @ weights).max(axis=1)
         pull = np.square(weights - FIXED_WEIGHTS) @ (0.05, 0.5, 0.5, 0.5, 0.5)
         return worth @ (np.logaddexp(0, logits) - labels * logits) + pull
 

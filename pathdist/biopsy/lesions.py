@@ -39,7 +39,9 @@ def find_lesions(
     shows = is_seed | (field_probability > threshold)
     grid = on_grid(shows.astype(float), cells) > 0
     numbers = cv2.connectedComponents(grid.view(np.uint8), connectivity=8)[1][cells[:, 0], cells[:, 1]]
-    level = REGION_SHARE * np.fmin(threshold, field_probability)[region_field]
+    best = np.zeros(len(cells), region_probability.dtype)
+    np.fmax.at(best, region_field, region_probability)
+    level = REGION_SHARE * np.fmin(threshold, best)[region_field]
     of_region = np.where(region_probability >= level, numbers[region_field], 0)
     found = [
         Lesion(term, float(np.nanmax(evidence[numbers == number])), np.flatnonzero(of_region == number))

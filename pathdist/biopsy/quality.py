@@ -19,6 +19,9 @@ GAPS = 11  # thumbnail pixels within which a single layer of tissue lets light t
 INKED_SHARE, FOLDED_SHARE = 0.06, 0.1
 INK, FOLD = 0.65, 0.75  # optical densities below which nothing is ink, or a fold
 PLAIN_INK = 1.0
+BLACK_INK = 45  # no channel is brighter
+WIDEST_STROKE = 5  # fields
+LEAST_TISSUE = 0.1
 USUAL_SHARE = 0.995
 _DENSITY = -np.log((np.arange(256) + 8) / 263).astype(np.float32)
 
@@ -27,15 +30,15 @@ def measure_quality(rgb: Image, thumbnail: Image, tissue: NDArray[np.bool_]) -> 
     """Return a field's `MEASURES`.
 
     Ink and a second layer of tissue both close the gaps between cells, so both are sought in the lightest
-    pixels: ink in red, which H&E lets through, and folds in green. Last is the tissue's share beside any ink.
+    pixels: ink in red, which H&E lets through, and folds in green. Last is the share that is plainly tissue.
     """
-    lightest = resize(np.asarray(cv2.dilate(thumbnail, np.ones((GAPS, GAPS), np.uint8))), CELLS, CELLS)
+    lightest = resize(np.asarray(cv2.dilate(thumbnail, _brush(GAPS))), CELLS, CELLS)
     is_black = lightest.max(axis=2) <= BLACK
     if is_black[:: CELLS - 1, :: CELLS - 1].sum() > 1:  # a microscope's frame, which fills corners
-        lightest[cv2.dilate(is_black.view(np.uint8), np.ones((3, 3), np.uint8)) > 0] = 255
+        lightest[cv2.dilate(is_black.view(np.uint8), _brush(3)) > 0] = 255
     red, green = _DENSITY.take(lightest[..., 0]), _DENSITY.take(lightest[..., 1])
-    inked = cv2.dilate((red > INK).view(np.uint8), np.ones((5, 5), np.uint8)) > 0
-    share = 1 if inked.all() else resample_labels(tissue, inked.shape)[~inked].mean()
+    inked = cv2.dilate((red > INK).view(np.uint8), _brush(5)) > 0
+    share = (resample_labels(tissue, inked.shape) & ~inked).mean()
     measures = _sharpness(rgb, tissue), _reached(red, INKED_SHARE), _reached(green, FOLDED_SHARE), share
     return np.array(measures, np.float32)
 
@@ -95,7 +98,41 @@ class QualityLimits:
         return np.column_stack([blur, pen, (density > self.density) & ~blur & ~pen])
 
 
-def usable_fields(faults: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Leave a case's faulty fields out, unless most are faulty: it is then answered as it is, and flagged."""
-    sound = np.count_nonzero(faults, axis=1) == 0
-    return sound if 2 * sound.sum() >= len(sound) else np.ones(len(sound), bool)
+def usable_fields(faults: NDArray[np.bool_], quality: Floats) -> NDArray[np.bool_]:
+    """Leave a case's faulty fields out. If most of its tissue is faulty, only bare ink goes."""
+    sound, tissue = np.count_nonzero(faults, axis=1) == 0, quality[:, -1]
+    if sound.any() and 2 * tissue[sound].sum() >= tissue.sum():
+        return sound
+    return fields_with_tissue(faults, quality)
+
+
+def fields_with_tissue(faults: NDArray[np.bool_], quality: Floats) -> NDArray[np.bool_]:
+    has_tissue = (np.count_nonzero(faults, axis=1) == 0) | (quality[:, -1] >= LEAST_TISSUE)
+    return has_tissue if has_tissue.any() else np.ones(len(faults), np.bool_)
+
+
+def tissue_under_ink(overview: Image, boxes: Floats, is_inked: NDArray[np.bool_], tissue: Floats) -> float:
+    """Return, in fields, the area of ink that touches tissue or has it on both sides, unlike a ring on glass.
+
+    ``boxes`` are the fields in the overview's pixels. Black ink is found there: its fields pass for blank.
+    """
+    stained, inked = np.zeros((2, *overview.shape[:2]), np.uint8)
+    for box, has_ink, share in zip(np.rint(boxes).astype(int).tolist(), is_inked, tissue, strict=True):
+        left, top, right, bottom = box
+        window = np.s_[top : max(bottom, top + 1), left : max(right, left + 1)]
+        inked[window] |= has_ink and share < LEAST_TISSUE
+        stained[window] |= share >= LEAST_TISSUE
+    black = cv2.morphologyEx((overview.max(axis=2) <= BLACK_INK).view(np.uint8), cv2.MORPH_OPEN, _brush(3))
+    height, width = (boxes[0, 2:] - boxes[0, :2])[::-1]
+    field = round(max(height, width))
+    margin = WIDEST_STROKE * field
+    padded = np.pad(np.where(black, 0, stained), margin)
+    between = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, _brush(margin | 1)) | cv2.dilate(
+        padded, _brush(field | 1)
+    )
+    between = between[margin : margin + len(inked), margin : margin + inked.shape[1]]
+    return float(((inked | black) & between).sum() / (height * width))
+
+
+def _brush(side: int) -> NDArray[np.uint8]:
+    return np.ones((side, side), np.uint8)

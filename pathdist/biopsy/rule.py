@@ -13,7 +13,6 @@ from pathdist.miml.predictor import sigmoid
 Floats = NDArray[np.floating[Any]]
 Cells = NDArray[np.integer[Any]]
 
-SHARPNESS = 2.0
 WINDOWS = (1, 2, 3)  # fields along a side
 SLIDE_FIELDS = WINDOWS[-1] ** 2  # a case with fewer is part way between an image and a slide
 FIXED_WEIGHTS = (0.0, 0.6, 0.2, 0.2, 0.1)
@@ -25,21 +24,9 @@ def logit(probability: Floats) -> Floats:
     return np.log(probability) - np.log1p(-probability)
 
 
-def pool(logits: Floats, axis: int = 0) -> Floats:
-    """Average logits, each weighted by the square of its odds.
-
-    Like a maximum, it ignores what is plainly normal. Unlike one, it does not rise with more of the same.
-
-    >>> [pool(np.array(logits)).round(2).item() for logits in ([3.0], [3.0] * 50, [3.0] + [-4.0] * 50)]
-    [3.0, 3.0, 3.0]
-    """
-    weights = np.exp(SHARPNESS * (logits - logits.max(axis=axis, keepdims=True)))
-    return (weights * logits).sum(axis=axis) / weights.sum(axis=axis)
-
-
 def any_of(probability: Floats) -> NDArray[np.float32]:
-    """Return (terms,): that any of the (images, terms) shows each."""
-    return sigmoid(pool(logit(probability))).astype(np.float32)
+    """Return (terms,): that any of the (images, terms) shows each. The best decides, so none is diluted."""
+    return probability.max(axis=0)
 
 
 def on_grid(logits: Floats, cells: Cells) -> Floats:
@@ -92,6 +79,8 @@ class Rule:
     thresholds: NDArray[np.float32]
     positives: list[Floats] | None = None
     """For each term, the held-out probabilities of what has it, in rising order. A fixed rule has none."""
+    at_chance: tuple[int, ...] = ()
+    """The terms that held-out patients did not show to have been learnt."""
 
     @classmethod
     def fixed(cls, terms: int) -> "Rule":
@@ -106,10 +95,11 @@ class Rule:
         odds = probability * np.exp(self.shift)
         return (odds / (odds + (1 - probability))).astype(np.float32)
 
-    def evidence(self, probability: Floats, cells: Cells) -> Floats:
-        """Return (fields, terms) logits that the case shows the term there. ``cells`` lay out the fields."""
+    def evidence(self, probability: Floats, cells: Cells) -> NDArray[np.float32]:
+        """Return (fields, terms) that the case shows the term there. ``cells`` lay out the fields."""
         by_term = enumerate(logit(probability).T)
-        return np.column_stack([self.term_evidence(term, logits, cells) for term, logits in by_term])
+        evidence = np.column_stack([self.term_evidence(term, logits, cells) for term, logits in by_term])
+        return sigmoid(evidence).astype(np.float32)
 
     def term_evidence(self, term: int, logits: Floats, cells: Cells) -> Floats:
         """A field among others counts for less than it would as an image, unless its neighbours bear it out.
@@ -124,7 +114,7 @@ class Rule:
         """Return (terms,) for an image or a slide, from the learner's (fields, terms)."""
         if len(probability) == 1:
             return self.as_images(probability)[0]
-        return sigmoid(pool(self.evidence(probability, cells))).astype(np.float32)
+        return any_of(self.evidence(probability, cells))
 
     def threshold_at(self, term: int, sensitivity: float) -> float:
         """Return the threshold above which a new case with the term falls with at least this chance.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, logit, logsumexp
+from scipy.special import expit, logit, logsumexp, ndtr
 
 from pathdist.evaluation.splits import patient_folds
 from pathdist.miml.bags import Bags, Floats, Indices, TrainingSet
@@ -18,9 +18,10 @@ SHARES = np.array([0.01, 0.04, 0.12, 0.3, 0.6, 0.95])
 """How much of a bag may show its term."""
 ROUNDS = 30
 MOSTLY = 0.55
-CONVINCING_NATS = 3
 ORDINARY = 0.75  # a score below this share of the negatives' is taken for one of them
 FEWEST_BAGS = 3
+LARGE_BAG, PLAINLY = 25, 0.7
+_LEVELS = np.linspace(-2, 2, 9)
 
 
 class Attribution(NamedTuple):
@@ -49,14 +50,20 @@ def attribute(data: TrainingSet, rng: np.random.Generator) -> Attribution:
         positive, negative = (
             Bags(scores, bags.starts).take(np.flatnonzero(data.targets[:, term] == value)) for value in (1, 0)
         )
-        shows, gain = _posteriors(positive, negative.instances)
-        is_focal = gain > CONVINCING_NATS and positive.means(shows)[positive.sizes > 1].mean() < MOSTLY
+        shows = _posteriors(Bags(_as_normal(positive.instances, negative.instances), positive.starts))
+        is_focal = positive.means(shows)[positive.sizes > 1].mean() < MOSTLY
+        is_ordinary = positive.instances < np.quantile(negative.instances, ORDINARY)
+        best = positive.spread(positive.reduce(np.maximum, positive.instances)) == positive.instances
         if is_focal and len(positive) >= FEWEST_BAGS:
-            is_ordinary = positive.instances < np.quantile(negative.instances, ORDINARY)
-            is_best = positive.instances == positive.spread(positive.reduce(np.maximum, positive.instances))
-            likely = np.select([is_best | (shows > 0.5), is_ordinary], [1, 0], np.nan)
-            targets[targets[:, term] == 1, term] = likely
-            found.scores[:, term], found.inherited[term] = scores, False
+            likely = np.select([best | (shows > 0.5), is_ordinary], [1, 0], np.nan)
+        else:
+            # One large bag that inherited wrongly would outvote many small ones, so each must earn it.
+            is_doubted = (positive.sizes >= LARGE_BAG) & (positive.means(is_ordinary * 1.0) > 1 - PLAINLY)
+            if not is_doubted.any():
+                continue
+            likely = np.where(best | ~positive.spread(is_doubted), 1, np.nan)
+        targets[targets[:, term] == 1, term] = likely
+        found.scores[:, term], found.inherited[term] = scores, False
     return found
 
 
@@ -73,14 +80,21 @@ def _held_out_scores(data: TrainingSet, terms: Indices, rng: np.random.Generator
     return scores
 
 
-def _posteriors(positive: Bags, negative: Floats) -> tuple[Floats, float]:
+def _as_normal(scores: Floats, negative: Floats) -> Floats:
+    """Rescale scores so that the negatives' are N(0, 1). Their skew would pass for a second population."""
+    quantiles = np.quantile(negative, ndtr(_LEVELS))
+    # Beyond the last level there are too few negatives to follow, so the slope before it goes on.
+    beyond = (scores - quantiles[-1]).clip(0) / max(quantiles[-1] - quantiles[-3], 1e-6)
+    return np.interp(scores, quantiles, _LEVELS) + beyond.clip(max=100)
+
+
+def _posteriors(positive: Bags) -> Floats:
     """Return the chance that each instance of the ``positive`` bags shows the term, from its score.
 
-    In the negatives' standard deviations, a score is N(0, 1), or N(shift, 1) where the term shows. Each bag
-    has one of the `SHARES`, and at least one such instance. EM finds the shift and how common each share is.
-    Also return how much likelier, in nats, that makes the scores than if every instance showed the term.
+    A score is N(0, 1), or N(shift, 1) where the term shows. Each bag has one of the `SHARES`, and at least
+    one such instance. EM finds the shift and how common each share is.
     """
-    scores = (positive.instances - negative.mean()) / (negative.std() + 1e-6)
+    scores = positive.instances
     shift, commonness = (
         max(positive.reduce(np.maximum, scores).mean(), 0),
         np.full(len(SHARES), 1 / len(SHARES)),
@@ -94,6 +108,4 @@ def _posteriors(positive: Bags, negative: Floats) -> tuple[Floats, float]:
         of_share = np.exp(evidence - logsumexp(evidence, axis=1, keepdims=True))
         shows = (positive.spread(of_share / some) * expit(odds)).sum(axis=1)
         shift, commonness = max(shows @ scores / shows.sum(), 0), of_share.mean(axis=0) + 1e-3
-    # Both are relative to N(0, 1). Instances that all show a term may well vary more than those without it.
-    of_all = len(scores) * (np.mean(scores**2) - 1 - np.log(scores.var() + 1e-12)) / 2
-    return shows, logsumexp(evidence, axis=1).sum() - of_all
+    return shows

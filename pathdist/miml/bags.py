@@ -19,7 +19,7 @@ CHUNK_INSTANCES = 4096
 SAMPLED_PER_BAG = 16  # all of an image's regions
 # reduceat walks down each column, which is slow for bags of this many values or more.
 QUICKER_BAG_BY_BAG = 1000
-OWN_CHANGE, SHARED_CHANGE = 1.5, 7.5  # chosen by cross-validation
+OWN_CHANGE, SHARED_CHANGE = 2.0, 14.0  # chosen by cross-validation
 _BAG = Array("instances, features", low=-1e38, high=1e38)  # what single precision can hold
 
 

@@ -13,7 +13,7 @@ FOLDS = 3
 USUAL_SHARE = 0.99
 USUAL_QUARTILE_GAPS = 5
 MARGIN = 1.15
-FORGIVEN = 0.25  # of the variation that a learner discounts: it has seen changes only of their own size
+FORGIVEN = 0.15  # of the variation that a learner discounts: it has seen changes only of their own size
 
 
 @dataclass(frozen=True)

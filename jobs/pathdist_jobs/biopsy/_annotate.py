@@ -88,7 +88,9 @@ def annotate(
     if out is not None:
         exports = geojson_files(executor, record, answers, annotated, terms) if exporting else ()
         outputs.files = itertools.chain(exports, heat_map_files(executor, answers, annotated, terms))
-    return workflow.publish(executor, record, inputs, answers, outputs, opened.settings)
+    outputs.operating_point = str(judge.rule.thresholds.tolist()) if wanted else ""
+    settings = opened.settings | ({"sensitivity": wanted} if wanted else {})
+    return workflow.publish(executor, record, inputs, answers, outputs, settings)
 
 
 def encoders_of(model: Model, moved: StrPath | Sequence[StrPath] | None) -> list[Encoder]:
@@ -132,5 +134,7 @@ def apply_model(
     loaded, annotated = iter(load_any([result for own in predicted for result in own])), []
     for case, own in zip(described, predicted, strict=True):
         case, pieces = case.after(own), [*filter(None, itertools.islice(loaded, len(own)))]
-        annotated.append(judge.answer(case, joined(pieces)) if case.result.ok else Annotated(case))
+        annotated.append(
+            judge.answer(case, joined(pieces), about["terms"]) if case.result.ok else Annotated(case)
+        )
     return annotated

@@ -10,6 +10,7 @@ from pathdist_jobs import workflow
 from pathdist_jobs.biopsy._labelled import Labelled, terms_to_learn
 from pathdist_jobs.biopsy._learn import learn
 from pathdist_jobs.biopsy.inputs import LAYOUT, biopsy_settings, read_scales
+from pathdist_jobs.biopsy.judging import note_chance
 from pathdist_jobs.biopsy.stages.lessons import Asked
 from pathdist_jobs.biopsy.stages.prediction import Fitted
 from pathdist_jobs.biopsy.terms import TRUTH, read_terms
@@ -108,6 +109,7 @@ def train(
         "prevalence": cohort.prevalence()[learnt].tolist(),
         "thresholds": rule.thresholds.tolist(),
     }
+    note_chance(record, rule, about["terms"])
     held = Fitted(predictor=predictor, vocabulary=known.vocabulary, rule=rule, limits=fitted.judge.limits)
     destination.save(held, chosen, [inputs.cases[row] for row in cohort.rows], about)
 

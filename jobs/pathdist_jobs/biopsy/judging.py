@@ -9,16 +9,16 @@ import numpy as np
 
 from pathdist.biopsy.fields import grid_cells
 from pathdist.biopsy.lesions import find_lesions
-from pathdist.biopsy.quality import FAULTS, QualityLimits, usable_fields
-from pathdist.biopsy.rule import Rule, on_grid
+from pathdist.biopsy.quality import FAULTS, QualityLimits, fields_with_tissue, tissue_under_ink, usable_fields
+from pathdist.biopsy.rule import Rule, any_of, on_grid
 from pathdist.errors import RefusedError
-from pathdist.miml.predictor import sigmoid
 from pathdist.reports.vocabulary import spelling_key
 from pathdist_jobs.biopsy.cases import Annotated, Described
 from pathdist_jobs.biopsy.stages.prediction import Predictions
 from pathdist_jobs.workflow import RunRecord
 from pathdist_storage.encoding.schema import Array
 from pathdist_storage.models.model import Model
+from pathdist_storage.readers.pictures import decode_rgb
 
 # As much tissue as could hold a focus: a share of the slide's, or fields in one piece.
 HIDING_SHARE, HIDING_FIELDS = 0.008, 3.5
@@ -43,6 +43,7 @@ class Judge:
                 "neither withstands nor notices blur. Train it again for those."
             )
         rule = model.fitted.get("rule") or Rule.fixed(len(model.about["terms"]))
+        note_chance(record, rule, model.about["terms"])
         return cls(rule, model.fitted.get("limits") or QualityLimits())
 
     def at(self, wanted: Sensitivities, terms: Sequence[str], record: RunRecord, owner: str) -> "Judge":
@@ -62,35 +63,40 @@ class Judge:
                         f"Too few training cases have {term} to show a sensitivity of {sensitivity:g}; it is "
                         "called from the lowest probability that any of them had."
                     )
+        if raised := list(compress(terms, thresholds > self.rule.thresholds)):
+            record.note(
+                f"That sensitivity is below the model's, so fewer cases are called: {'; '.join(raised)}."
+            )
         return replace(self, rule=replace(self.rule, thresholds=thresholds))
 
-    def answer(self, case: Described, fields: Predictions) -> Annotated:
-        rule, faults = self.rule, self.limits.faults(fields.quality)
+    def answer(self, case: Described, fields: Predictions, terms: Sequence[str]) -> Annotated:
+        rule, faults, shown = self.rule, self.limits.faults(fields.quality), _calibrated(fields, self.rule)
         if not case.overview:
-            shown = _calibrated(fields, rule)
             return Annotated(
                 case, shown.probability[0], rule.thresholds, fields.novelty[0], shown, 0, _seen(faults)
             )
-        used, cells = usable_fields(faults), grid_cells(fields.field_box)
-        probability, tissue = rule.of_case(fields.probability[used], cells[used]), fields.quality[:, -1]
-        left_out = float(tissue[~used].sum() / max(tissue.sum(), 1e-6))
-        warning = _seen(faults[used])
-        if not used.all():
-            missed = (rule.of_case(fields.probability, cells) > rule.thresholds) & (
-                probability <= rule.thresholds
-            )
-            if missed.any() or left_out >= HIDING_SHARE or _largest(~used, tissue, cells) >= HIDING_FIELDS:
-                warning = (
-                    f"{left_out:.1%} of the tissue was left out for {_named(faults)}, and may hide a finding"
-                )
+        used, cells = usable_fields(faults, fields.quality), grid_cells(fields.field_box)
+        seen = fields_with_tissue(faults, fields.quality)
+        with_all = rule.of_case(fields.probability[seen], cells[seen]) > rule.thresholds
+
+        def judged() -> tuple[Array, Array]:
+            evidence = np.full(shown.probability.shape, np.nan, np.float32)
+            evidence[used] = rule.evidence(fields.probability[used], cells[used])
+            return evidence, with_all & (any_of(evidence[used]) <= rule.thresholds)
+
+        evidence, missed = judged()
+        # A cancer is often a slide's densest tissue, so density alone never takes a call away.
+        shows_missed = (shown.probability > rule.thresholds)[:, missed].any(axis=1)
+        if (is_telling := faults[:, FAULTS.index("fold")] & shows_missed).any():
+            used = used | is_telling
+            evidence, missed = judged()
+        probability = any_of(evidence[used])
+        left_out, warning = _left_out(case, fields, faults, used, cells, list(compress(terms, missed)))
         novelty = np.quantile(fields.novelty[used], 0.5, weights=fields.tissue[used], method="inverted_cdf")
-        shown = _calibrated(fields, rule)
         shown.probability = np.where(used[:, None], shown.probability, np.nan)
         shown.region_probability = np.where(used[fields.field, None], shown.region_probability, np.nan)
-        evidence = np.full(shown.probability.shape, np.nan, np.float32)
-        evidence[used] = sigmoid(rule.evidence(fields.probability[used], cells[used]))
         lesions = [
-            lesion._replace(probability=min(lesion.probability, float(probability[term])))
+            lesion
             for term in np.flatnonzero(probability > rule.thresholds).tolist()
             for lesion in find_lesions(
                 term,
@@ -102,7 +108,24 @@ class Judge:
                 fields.field,
             )
         ]
+        warning = "; ".join(filter(None, (_seen(faults[used]), warning)))
         return Annotated(case, probability, rule.thresholds, novelty, shown, left_out, warning, lesions)
+
+
+def _left_out(
+    case: Described, fields: Predictions, faults: Array, used: Array, cells: Array, missed: Sequence[str]
+) -> tuple[float, str]:
+    """Return the share of a slide's tissue that was not judged, and a warning if it could hide a finding."""
+    assert case.overview
+    overview, tissue = decode_rgb(case.overview.load("thumbnail").thumbnail), fields.quality[:, -1]
+    boxes = fields.field_box * np.tile(np.divide(overview.shape[1::-1], case.size[::-1]), 2)
+    hidden = tissue_under_ink(overview, boxes, faults[:, FAULTS.index("pen")], tissue)
+    share = float((tissue[~used].sum() + hidden) / max(tissue.sum() + hidden, 1e-6))
+    if not (missed or share >= HIDING_SHARE or max(hidden, _largest(~used, tissue, cells)) >= HIDING_FIELDS):
+        return share, ""
+    named = _named(np.vstack([faults[~used], np.equal(FAULTS, "pen") & (hidden > 0)]))
+    hides = f"looks like {' and '.join(missed)}" if missed else "may hide a finding"
+    return share, f"{share:.1%} of the tissue was left out for {named}, and {hides}"
 
 
 def _calibrated(fields: Predictions, rule: Rule) -> Predictions:
@@ -113,7 +136,7 @@ def _calibrated(fields: Predictions, rule: Rule) -> Predictions:
 
 
 def _seen(faults: Array) -> str:
-    return f"{_named(faults)} may hide a finding" if faults.any() else ""
+    return f"{_named(faults)} may hide or mimic a finding" if faults.any() else ""
 
 
 def _named(faults: Array) -> str:
@@ -124,7 +147,15 @@ def _largest(chosen: Array, tissue: Array, cells: Array) -> float:
     """Return the tissue, in fields, of the largest group of ``chosen`` fields that touch."""
     grid = on_grid(chosen.astype(float), cells) > 0
     groups = cv2.connectedComponents(grid.view(np.uint8))[1][cells[:, 0], cells[:, 1]]
-    return float(np.bincount(groups[chosen], tissue[chosen]).max())
+    return float(np.bincount(groups[chosen], tissue[chosen]).max(initial=0))
+
+
+def note_chance(record: RunRecord, rule: Rule, terms: Sequence[str]) -> None:
+    if rule.at_chance:
+        named = "; ".join(terms[term] for term in rule.at_chance)
+        record.note(
+            f"On held-out patients the model did no better than chance, so do not rely on it for: {named}."
+        )
 
 
 def read_sensitivities(given: Sensitivity) -> Sensitivities:

@@ -9,6 +9,7 @@ import numpy as np
 from pathdist.biopsy.fields import own_areas
 from pathdist.biopsy.lesions import Lesion
 from pathdist.biopsy.rule import any_of, logit
+from pathdist.reports.vocabulary import spelling_key
 from pathdist_jobs.biopsy.cases import Annotated
 from pathdist_jobs.biopsy.report import case_pictures, terms_section
 from pathdist_jobs.biopsy.stages.features import FieldBoxes, RegionBoxes
@@ -157,7 +158,7 @@ def gather(answers: Sequence[Answer], annotated: Sequence[Annotated], terms: lis
         return np.reshape([any_of(of_images(rows)) for rows in groups.values()], (-1, len(terms)))
 
     def accession_of(case: Case) -> tuple[str, str] | None:
-        return (case.patient, case.row["accession"]) if case.row["accession"] else None
+        return (case.patient, spelling_key(case.row["accession"])) if case.row["accession"] else None
 
     patients, accessions = grouped(lambda case: case.patient), grouped(accession_of)
     by_patient, by_accession = pooled(patients), pooled(accessions)
@@ -174,7 +175,13 @@ def gather(answers: Sequence[Answer], annotated: Sequence[Annotated], terms: lis
         return found
     doubted = {accession_of(answer.case) for answer in answers if answer.status in ("flagged", "failed")}
     accession_rows = (
-        (key[1], key[0], *cells, "flagged" if key in doubted else "ok", answers[own[best]].case.image)
+        (
+            answers[own[0]].case.row["accession"],
+            key[0],
+            *cells,
+            "flagged" if key in doubted else "ok",
+            answers[own[best]].case.image,
+        )
         for (key, own), probability in zip(accessions.items(), by_accession, strict=True)
         for cells, best in zip(
             _called(terms, probability, annotated[own[0]].thresholds),
@@ -186,7 +193,9 @@ def gather(answers: Sequence[Answer], annotated: Sequence[Annotated], terms: lis
     found.sheets["accessions.csv"] = Sheet(columns, accession_rows)
     found.values["accession_image"] = [answers[own[0]].case.image for own in accessions.values()]
     found.values["accession_probability"] = by_accession
-    found.coordinates["accession"] = np.array([accession for _, accession in accessions], object)
+    found.coordinates["accession"] = np.array(
+        [answers[own[0]].case.row["accession"] for own in accessions.values()], object
+    )
     return found
 
 

@@ -18,7 +18,7 @@ from pathdist.errors import NoAnswerError, PathdistError, RefusedError
 
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 CASES_NAMED = 10
-METRICS_SHOWN = 6
+METRICS_SHOWN = 10
 
 
 def say(text: str = "", *, err: bool = True) -> None:

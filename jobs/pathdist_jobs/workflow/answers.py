@@ -87,6 +87,8 @@ class Outputs:
     """For run.json: ``{method or model: {metric: {"value": ..., "low": ..., "high": ...}}}``."""
     margin: float = 0.0
     """The relative difference at which a number among the decisions has changed."""
+    operating_point: str = ""
+    """The thresholds asked for in place of the model's, so that a change can be put down to them."""
 
 
 def file_stem(case: Case) -> str:

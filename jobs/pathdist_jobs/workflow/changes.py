@@ -109,6 +109,7 @@ class Decisions:
     owners: dict[str, str] = field(default_factory=dict)
     left: dict[str, Decided] = field(default_factory=dict)
     written: dict[str, str] = field(default_factory=dict)
+    operating_point: str = ""
 
     @classmethod
     def read(cls, run: Path) -> "Decisions":
@@ -197,7 +198,7 @@ def changes_between(before: Decisions, after: Decisions, margin: float) -> Itera
     for key, now in after.cases.items():
         then = before.cases.get(key)
         if then is not None and then != now:
-            cause = _cause(then, now, before.model != after.model)
+            cause = _cause(then, now, before, after)
             for finding, old, new in _differences(then, now, margin):
                 if finding not in skipped:
                     extra = key.partition("\n")[2], then.probability(finding), now.probability(finding)
@@ -221,11 +222,12 @@ def departed(before: Decisions, after: Decisions) -> dict[str, Decided]:
     }
 
 
-def _cause(then: Decided, now: Decided, model_changed: bool) -> str:
+def _cause(then: Decided, now: Decided, before: Decisions, after: Decisions) -> str:
     rearranged = bool(then.arrangement) and then.arrangement != now.arrangement
     causes = {
         "image changed" if now.digest else now.reason: then.digest != now.digest or rearranged,
-        "model changed": model_changed,
+        "model changed": before.model != after.model,
+        "threshold changed": before.operating_point != after.operating_point,
         "manifest values changed": then.cells != now.cells,
     }
     fallback = "tried again" if "failed" in (then.status, now.status) else "pathdist changed"

@@ -55,7 +55,8 @@ def publish(
     before = record.last_decisions(executor.tombstones)
     read = inputs.manifest.layout.columns
     decided = {answer.case.key: changes.Decided.of(answer, read) for answer in answers}
-    after = changes.Decisions(record.command, inputs.digest, " ".join(record.models.values()), decided)
+    models, point = " ".join(record.models.values()), outputs.operating_point
+    after = changes.Decisions(record.command, inputs.digest, models, decided, operating_point=point)
     if after.answered and executor.counts:
         guard_answers(executor, record, inputs, after)
     changed = None

@@ -7,6 +7,7 @@ import pytest
 import shapely
 from sklearn.metrics import roc_auc_score
 
+from pathdist.biopsy.quality import QualityLimits
 from pathdist.errors import RefusedError
 from pathdist.simulate import simulate_biopsy
 from pathdist_jobs import biopsy
@@ -38,7 +39,14 @@ def write_specimens(folder, name, patients):
         )
         report = "Dense lymphocytic infiltrate." if patient % 2 else "No lymphocytic infiltrate."
         rows.append(
-            (image, f"{name}-{patient}", f"S{patient}", report, 2, "north" if patient % 4 < 2 else "south")
+            (
+                image,
+                f"{name}-{patient}",
+                f"{'sS'[place == 0]}{patient}",
+                report,
+                2,
+                "north" if patient % 4 < 2 else "south",
+            )
         )
     return write_manifest(
         folder / f"{name}.csv", ["image", "patient", "accession", "report", "mpp", "site"], rows
@@ -187,13 +195,50 @@ def test_spoilt_fields_are_left_out_and_the_case_flagged(focal, tmp_path):
     assert set(results.status.values) == {"flagged"} and results.probability.notnull().all()
     for name in faults:
         slide, image = (results.sel(image=f"{name}.{suffix}") for suffix in ("tif", "png"))
-        assert slide.tissue_left_out == pytest.approx(1 / 16, abs=0.02) and "left out" in slide.reason.item()
+        assert 0.02 < slide.tissue_left_out < 0.08 and "left out" in slide.reason.item()
         assert name.split()[-1] in slide.reason.item() and name.split()[-1] in image.reason.item()
         assert results.field_probability[results.field_image == f"{name}.tif"].isnull().sum() == 1
     assert (
         results.tissue_left_out.sel(image="soft.tif") == 0
         and "blur" in results.reason.sel(image="soft.tif").item()
     )
+
+
+def test_ink_counts_where_it_lies_over_tissue_whatever_its_colour(focal, tmp_path):
+    folder, options = focal
+    canvas = np.pad(mosaic(4), [(3 * HEIGHT,) * 2, (3 * WIDTH,) * 2, (0, 0)], constant_values=244)
+    for name, colour in (("black", (12, 12, 14)), ("blue", (30, 50, 160))):
+        over, beside = canvas.copy(), canvas.copy()
+        over[4 * HEIGHT : 6 * HEIGHT, 4 * WIDTH : 6 * WIDTH] = colour
+        beside[:HEIGHT] = beside[-HEIGHT:] = beside[:, :WIDTH] = beside[:, -WIDTH:] = colour
+        slide_of(tmp_path / f"over-{name}.tif", over, mpp=2)
+        slide_of(tmp_path / f"beside-{name}.tif", beside, mpp=2)
+    results = biopsy.annotate(tmp_path, folder / "model", **options)
+    assert results.reason.values[:2].tolist() == ["", ""] and not results.present.any()
+    np.testing.assert_allclose(results.tissue_left_out, [0, 0, 0.3, 0.3], atol=0.08)
+    assert all("pen marks" in reason for reason in results.reason.values[2:])
+
+
+def test_a_focus_is_not_taken_away_for_being_dense(focal, tmp_path, monkeypatch):
+    folder, options = focal
+    slide = slide_of(tmp_path / "slide.tif", mosaic(4, [(1, 1)]), mpp=2)
+    sound = biopsy.annotate(slide, folder / "model", **options)
+    is_focus = sound.field_probability.values[:, 0] > sound.threshold.item()
+    monkeypatch.setattr(QualityLimits, "faults", lambda *_: np.outer(is_focus, [False, False, True]))
+    dense = biopsy.annotate(slide, folder / "model", **options)
+    assert dense.present.all() and "folds" in dense.reason.item()
+    monkeypatch.setattr(QualityLimits, "faults", lambda *_: np.outer(is_focus, [True, False, False]))
+    assert f"looks like {TERM}" in biopsy.annotate(slide, folder / "model", **options).reason.item()
+
+
+def test_a_change_of_sensitivity_is_recorded_as_that(focal, tmp_path):
+    folder, options = focal
+    biopsy.annotate(folder / "train.csv", folder / "model", tmp_path, **options)
+    summary = biopsy.annotate(
+        folder / "train.csv", folder / "model", tmp_path, sensitivity=0.05, **options
+    ).summary
+    assert {row["cause"] for row in rows_of(tmp_path / "changes.csv")} == {"threshold changed"}
+    assert summary["settings"]["sensitivity"] == {"": 0.05} and "fewer cases" in " ".join(summary["notes"])
 
 
 def test_a_large_picture_of_known_scale_is_answered_as_the_slide_of_it(focal, tmp_path):

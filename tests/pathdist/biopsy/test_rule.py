@@ -48,9 +48,33 @@ def test_normal_tissue_neither_raises_a_slide_nor_hides_its_focus(rule, is_fitte
     assert answers[-1] > 0.9
 
 
+def test_a_more_suspect_field_never_makes_a_slide_less_so(rule):
+    rng = np.random.default_rng(0)
+    probability, cells = slide(6, 1, rng)
+    for _ in range(50):
+        raised = np.maximum(probability, rng.random((36, 1)) * (rng.random((36, 1)) < 0.3))
+        assert rule.of_case(raised, cells) >= rule.of_case(probability, cells)
+
+
+def test_a_term_that_was_not_learnt_is_named_and_not_called_on_everything():
+    rng, rows = np.random.default_rng(0), np.arange(400)
+    truth = np.tile((rows % 5 == 0)[:, None] * 1.0, 20)
+    fields = Bags(expit(rng.normal(-1.4, 0.05, truth.shape)), np.arange(401))
+    held_out = HeldOutFields(fields, np.zeros((400, 2), int), truth, truth, rows, rows)
+    rule = fit_rule(held_out, np.ones(20, bool), truth.mean(axis=0), 0)
+    assert len(rule.at_chance) > 12 and (fields.instances > rule.thresholds).mean() < 0.01
+
+
+def test_a_lesion_has_regions_even_if_none_is_as_probable_as_its_field():
+    (lesion,) = find_lesions(
+        0, 0.5, np.array([0.9]), np.array([0.9]), np.zeros((1, 2), int), np.array([0.01, 0]), np.zeros(2, int)
+    )
+    assert lesion.regions.tolist() == [0]
+
+
 def test_a_patient_has_what_one_image_shows_however_many_are_normal():
     for normal in (1, 3, 100):
-        assert any_of(np.array([[0.95]] + [[0.02]] * normal)).item() == pytest.approx(0.95, abs=0.001)
+        assert any_of(np.array([[0.95]] + [[0.3]] * normal)).item() == pytest.approx(0.95, abs=0.001)
         assert any_of(np.array([[0.3]] * normal)).item() == pytest.approx(0.3)
 
 

@@ -30,6 +30,16 @@ def test_where_every_instance_shows_it_every_one_inherits_however_faintly(shift)
     assert found.inherited[0] and np.array_equal(found.targets[:, 0], shows)
 
 
+def test_a_few_slides_among_labelled_images_do_not_teach_that_all_their_tissue_has_the_term():
+    rng = np.random.default_rng(0)
+    bags = [rng.normal(size=(size, 4)) for size in [1] * 80 + [100] * 4]
+    for bag in bags[1::2]:
+        bag[:4, 0] += 4
+    data = TrainingSet.of(bags, np.arange(84)[:, None] % 2)
+    taught = data.bags.split(attribute(data, rng).targets == 1)
+    assert [0 < own.sum() <= 8 for own, y in zip(taught, data.targets, strict=True) if y] == [True] * 42
+
+
 def test_a_learner_discounts_changes_that_mean_nothing():
     rng, Y = np.random.default_rng(0), np.arange(200)[:, None] % 2
 

@@ -202,14 +202,13 @@ def cross_validate(
         ]
         tested = whole(executor.map_groups(predict_held_out, tasks))
         for each, fit, (number, test), results in zip(fitted, asked, places, tested, strict=True):
-            judge = each.judge.at(
-                request.sensitivities, [cohort.terms[t] for t in fit.terms], record, "a split"
-            )
+            named = [cohort.terms[term] for term in fit.terms]
+            judge = each.judge.at(request.sensitivities, named, record, "a split")
             for rows, result in zip(in_tasks(test.tolist(), per_task), results, strict=True):
                 loaded = result.load()
                 seconds += loaded.seconds / len(test) / len(places)
                 for row, fields in zip(rows, loaded.cases, strict=True):
-                    answer = judge.answer(cases[row], Predictions(**fields))
+                    answer = judge.answer(cases[row], Predictions(**fields), named)
                     held_out.add(number, row, cohort.rows[row], answer, slice(None), fit.terms)
         training = [each.seconds for each in load_all([each.estimator for each in fitted], "seconds")]
         predictions.append(replace(held_out, seconds=(float(np.mean(training)), seconds)))

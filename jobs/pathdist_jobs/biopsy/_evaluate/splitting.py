@@ -53,7 +53,7 @@ class Grouping:
             raise RefusedError(f"no value of {self.column!r} has {FEWEST_PATIENTS} patients to score")
         if few := len(members) - len(enough):
             record.note(
-                f"No score for {few:,} values of {self.column} with under {FEWEST_PATIENTS} patients."
+                f"Values of {self.column} with under {FEWEST_PATIENTS} patients have no score: {few:,}."
             )
         return enough
 
@@ -75,9 +75,10 @@ def held_out_rounds(
     cohort: Cohort, members: dict[str, Array], column: str, repeats: int
 ) -> tuple[list[Round], str]:
     """Test on each value, having trained on none of its patients, even where they have other values too."""
+    # Values too rare to be scored apart are tested together, so that they count in the whole.
+    tested = [own for own in (*members.values(), ~np.any(list(members.values()), axis=0)) if own.any()]
     splits = [
-        (np.flatnonzero(~np.isin(cohort.groups, cohort.groups[own])), np.flatnonzero(own))
-        for own in members.values()
+        (np.flatnonzero(~np.isin(cohort.groups, cohort.groups[own])), np.flatnonzero(own)) for own in tested
     ]
     if any(len(set(cohort.groups[train])) < 2 for train, _ in splits):
         raise RefusedError(

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from pathdist import biopsy, miml
-from pathdist.biopsy.quality import QualityLimits, usable_fields
+from pathdist.biopsy.quality import FAULTS, QualityLimits, usable_fields
 from pathdist.biopsy.rule import Rule
 from pathdist.biopsy.settings import FIT_VERSION
 from pathdist.miml.bags import Bags, TrainingSet, variation_of
@@ -51,7 +51,10 @@ def plan_lesson(asked: Asked, *, cohort: Shared[CohortFields]) -> Lesson:
     copies = np.flatnonzero(np.isin(data["copied"], asked.cases))
     limits = QualityLimits.fit(quality[numbered.instances], data["copy_quality"][copies])
     faults = limits.faults(quality)
-    fields = np.concatenate([own[usable_fields(faults[own])] for own in numbered.split(numbered.instances)])
+    faults[:, FAULTS.index("fold")] = False  # the densest tissue may be the very focus
+    fields = np.concatenate(
+        [own[usable_fields(faults[own], quality[own])] for own in numbered.split(numbered.instances)]
+    )
     cases = means.spread(np.arange(len(means)))[fields]
     changes = [data["changes"][copy] for copy in copies]
     found = _attribution(data, fields, cases, changes, asked)
