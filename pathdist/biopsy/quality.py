@@ -127,11 +127,9 @@ def tissue_under_ink(overview: Image, boxes: Floats, is_inked: NDArray[np.bool_]
     field = round(max(height, width))
     margin = WIDEST_STROKE * field
     padded = np.pad(np.where(black, 0, stained), margin)
-    between = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, _brush(margin | 1)) | cv2.dilate(
-        padded, _brush(field | 1)
-    )
-    between = between[margin : margin + len(inked), margin : margin + inked.shape[1]]
-    return float(((inked | black) & between).sum() / (height * width))
+    between = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, _brush(margin | 1))
+    near = np.logical_or(between, cv2.dilate(padded, _brush(field | 1)))[margin:, margin:]
+    return float(np.logical_or(inked, black)[near[: len(inked), : inked.shape[1]]].sum() / (height * width))
 
 
 def _brush(side: int) -> NDArray[np.uint8]:
