@@ -13,7 +13,7 @@ from pathdist.miml.distances import Targets, kmeans
 from pathdist.settings import Checked, require
 
 SAMPLE_INSTANCES = 12_000  # enough to estimate a scale and a covariance
-POINTS_PER_LANDMARK = 16
+SAMPLE_VALUES, POINTS_PER_LANDMARK = 1_900_000, 16  # with many features, landmarks come from fewer instances
 OUTLIER_DEVIATIONS = 6
 
 
@@ -170,7 +170,10 @@ class Basis:
         rows: Indices | None = None,
     ) -> "Basis":
         pooled = view.context == "pooled"  # part of a bag has other extremes
-        enough = 4 * SAMPLE_INSTANCES if pooled else POINTS_PER_LANDMARK * max(landmarks, 256)
+        affordable = min(SAMPLE_VALUES // data.bags.instances.shape[1], SAMPLE_INSTANCES)
+        enough = (
+            4 * SAMPLE_INSTANCES if pooled else max(affordable, POINTS_PER_LANDMARK * max(landmarks, 256))
+        )
         sample = data.bags.sample(enough, rng, rows, whole=pooled)
         kernel = Kernel.fit(view, sample, landmarks, rng, data.variation)
         values = np.concatenate([kernel(chunk).instances for chunk in sample.chunks()], dtype=float)
