@@ -68,7 +68,7 @@ def _sharpness(rgb: Image, tissue: NDArray[np.bool_]) -> float:
 
 @dataclass(frozen=True)
 class QualityLimits:
-    """The least sharpness, and the most ink and density, that a model is trusted with.
+    """The least sharpness, the most ink, and the most and least density, that a model is trusted with.
 
     The defaults are for a model that did not measure its training images, and so cannot judge blur.
     """
@@ -76,6 +76,7 @@ class QualityLimits:
     sharpness: float = 0.0
     ink: float = 0.8
     density: float = 1.2
+    least_density: float = 0.0
 
     @classmethod
     def fit(cls, fields: Floats, copies: Floats) -> "QualityLimits":
@@ -83,11 +84,17 @@ class QualityLimits:
         sharpness, ink, density, _ = np.median(fields, axis=0).tolist()
         _, most_ink, most_density, _ = np.quantile(fields, USUAL_SHARE, axis=0).tolist()
         least_sharpness = np.quantile(np.concatenate([fields, copies])[:, 0], 1 - USUAL_SHARE).item()
+        least_density = np.quantile(fields[:, 2], 1 - USUAL_SHARE).item()
         return cls(
             max(min(0.95 * least_sharpness, 0.6 * sharpness), 0.35 * sharpness),
             max(min(1.1 * most_ink, 2.3 * ink), INK),
             max(min(1.1 * most_density, 1.9 * density), FOLD),
+            min(0.85 * least_density, density / 3),  # no copy is paler than a third of its original
         )
+
+    def is_faint(self, quality: Floats) -> bool:
+        """Tell whether even the densest of a case's fields is paler than any that the model has seen."""
+        return bool(quality[:, MEASURES.index("density")].max() < self.least_density)
 
     def faults(self, quality: Floats) -> NDArray[np.bool_]:
         """Return (fields, `FAULTS`)."""

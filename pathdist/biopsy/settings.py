@@ -10,7 +10,7 @@ from pathdist.settings import Settings
 # Raise this whenever `describe` gives other values, so that stored features are computed again.
 DESCRIPTION_VERSION = 5
 # Raise this whenever the same bags give another model.
-FIT_VERSION = 9
+FIT_VERSION = 10
 # Raise this, and FIT_VERSION, whenever the same model gives other probabilities.
 PREDICTION_VERSION = 6
 FIELDS_PER_BATCH = 16

@@ -12,6 +12,7 @@ from pathdist_jobs.runtime.options import RunOptions
 from pathdist_jobs.workflow.forgetting import forget
 from pathdist_storage.encoding.digests import digest_of
 from pathdist_storage.models.model import Model
+from pathdist_storage.store.sightings import NO_CONTENT, PathDigests
 from pathdist_storage.store.store import Store
 from pathdist_storage.store.tombstones import patient_digest
 from pathdist_storage.tables.table import csv_bytes
@@ -124,7 +125,7 @@ def test_a_flipped_bit_in_every_shard_changes_nothing(first_run, cohort, options
     xr.testing.assert_equal(annotate(cohort, options), first_run[1])
 
 
-def test_a_forgotten_patient_leaves_no_trace(cohort, options):
+def test_a_forgotten_patient_leaves_no_trace(first_run, cohort, options):
     out, patient = cohort.folder / "out", cohort.rows[0]["patient"]
     theirs = [row["image"] for row in cohort.rows if row["patient"] == patient]
     others = [row for row in rows_of(out / "results.csv") if row["patient"] != patient]
@@ -144,7 +145,9 @@ def test_a_forgotten_patient_leaves_no_trace(cohort, options):
         if row.get(column)
     ]
     files = {digest_of((cohort.folder / name).read_bytes()) for name in rest}
+    # A report is erased with its patient's id and its images' paths.
     files |= {patient_digest(row["patient"]) for row in cohort.rows if row["patient"] != patient}
+    files |= {NO_CONTENT, *(PathDigests().of_path(str(first_run[0].folder / name)) for name in rest)}
     entries = {
         entry.item: entry for shard in Store.open(options["store"]).contents().values() for entry in shard
     }

@@ -22,6 +22,7 @@ from pathdist_storage.readers.pictures import decode_rgb
 
 # As much tissue as could hold a focus: a share of the slide's, or fields in one piece.
 HIDING_SHARE, HIDING_FIELDS = 0.008, 3.5
+FAINT = "fainter stain, or less tissue, than the model was trained with"
 FAULT_WORDS = {"blur": "blur", "pen": "pen marks", "fold": "folds or very dense stain"}
 Sensitivity = float | str | Sequence[float | str] | Mapping[str, float] | None
 Sensitivities = dict[str, float]
@@ -70,6 +71,12 @@ class Judge:
         return replace(self, rule=replace(self.rule, thresholds=thresholds))
 
     def answer(self, case: Described, fields: Predictions, terms: Sequence[str]) -> Annotated:
+        answer = self._answer(case, fields, terms)
+        if not self.limits.is_faint(fields.quality):
+            return answer
+        return replace(answer, warning="; ".join(filter(None, (FAINT, answer.warning))))
+
+    def _answer(self, case: Described, fields: Predictions, terms: Sequence[str]) -> Annotated:
         rule, faults, shown = self.rule, self.limits.faults(fields.quality), _calibrated(fields, self.rule)
         if not case.overview:
             return Annotated(
