@@ -37,12 +37,12 @@ def measure(method, bags, targets, store):
     fields = CohortFields(
         means=Bags(regions.means(regions.instances), np.arange(BAGS + 1)),
         cells=np.zeros((BAGS, 2), int),
-        quality=np.ones((BAGS, 4)),
+        quality=np.ones((BAGS, 5)),
         targets=targets[:BAGS] * 1.0,
         specimens=rows,
         patients=rows // 3,
         changes=[],
-        copy_quality=np.empty((0, 4)),
+        copy_quality=np.empty((0, 5)),
         copied=rows[:0],
     )
     options = RunOptions(store=store, workers=1)

@@ -39,8 +39,8 @@ class Description:
         The share of each region that is tissue.
     share : (regions,)
         The share of the image that each region is.
-    quality : (4,)
-        Its sharpness, the optical densities that betray ink and a fold, and its share of tissue.
+    quality : (5,)
+        Its sharpness, the optical densities of ink, a fold and its stain, and its share of tissue.
 
     Examples
     --------

@@ -12,7 +12,7 @@ from pathdist.biopsy.tissue import BLACK
 Floats = NDArray[np.floating]
 
 FAULTS = ("blur", "pen", "fold")
-MEASURES = ("sharpness", "ink", "density", "tissue")
+MEASURES = ("sharpness", "ink", "density", "stain", "tissue")
 WINDOW = 384  # pixels: a larger image's sharpness is judged in three windows of this side
 CELLS = 40  # across a field
 GAPS = 11  # thumbnail pixels within which a single layer of tissue lets light through somewhere
@@ -39,8 +39,9 @@ def measure_quality(rgb: Image, thumbnail: Image, tissue: NDArray[np.bool_]) -> 
     red, green = _DENSITY.take(lightest[..., 0]), _DENSITY.take(lightest[..., 1])
     inked = cv2.dilate((red > INK).view(np.uint8), _brush(5)) > 0
     share = (resample_labels(tissue, inked.shape) & ~inked).mean()
-    measures = _sharpness(rgb, tissue), _reached(red, INKED_SHARE), _reached(green, FOLDED_SHARE), share
-    return np.array(measures, np.float32)
+    stain = _reached(_DENSITY.take(resample_labels(thumbnail[..., 1], inked.shape)), FOLDED_SHARE)
+    densities = _reached(red, INKED_SHARE), _reached(green, FOLDED_SHARE), stain
+    return np.array([_sharpness(rgb, tissue), *densities, share], np.float32)
 
 
 def _reached(values: Floats, share: float) -> float:
@@ -68,7 +69,7 @@ def _sharpness(rgb: Image, tissue: NDArray[np.bool_]) -> float:
 
 @dataclass(frozen=True)
 class QualityLimits:
-    """The least sharpness, the most ink, and the most and least density, that a model is trusted with.
+    """The least sharpness and stain, and the most ink and density, that a model is trusted with.
 
     The defaults are for a model that did not measure its training images, and so cannot judge blur.
     """
@@ -76,29 +77,29 @@ class QualityLimits:
     sharpness: float = 0.0
     ink: float = 0.8
     density: float = 1.2
-    least_density: float = 0.0
+    least_stain: float = 0.0
 
     @classmethod
     def fit(cls, fields: Floats, copies: Floats) -> "QualityLimits":
         """Both are (fields, `MEASURES`). The medians keep faulty training fields from passing as usual."""
-        sharpness, ink, density, _ = np.median(fields, axis=0).tolist()
-        _, most_ink, most_density, _ = np.quantile(fields, USUAL_SHARE, axis=0).tolist()
+        sharpness, ink, density, stain, _ = np.median(fields, axis=0).tolist()
+        _, most_ink, most_density, *_ = np.quantile(fields, USUAL_SHARE, axis=0).tolist()
         least_sharpness = np.quantile(np.concatenate([fields, copies])[:, 0], 1 - USUAL_SHARE).item()
-        least_density = np.quantile(fields[:, 2], 1 - USUAL_SHARE).item()
+        least_stain = np.quantile(fields[:, MEASURES.index("stain")], 1 - USUAL_SHARE).item()
         return cls(
             max(min(0.95 * least_sharpness, 0.6 * sharpness), 0.35 * sharpness),
             max(min(1.1 * most_ink, 2.3 * ink), INK),
             max(min(1.1 * most_density, 1.9 * density), FOLD),
-            min(0.85 * least_density, density / 3),  # no copy is paler than a third of its original
+            min(0.85 * least_stain, stain / 3),  # no copy is paler than a third of its original
         )
 
     def is_faint(self, quality: Floats) -> bool:
         """Tell whether even the densest of a case's fields is paler than any that the model has seen."""
-        return bool(quality[:, MEASURES.index("density")].max() < self.least_density)
+        return bool(quality[:, MEASURES.index("stain")].max() < self.least_stain)
 
     def faults(self, quality: Floats) -> NDArray[np.bool_]:
         """Return (fields, `FAULTS`)."""
-        sharpness, ink, density, _ = quality.T
+        sharpness, ink, density, *_ = quality.T
         # Each is named once, though blur also closes the gaps between cells, and ink is smooth and dense.
         blur = (sharpness < self.sharpness) & (ink <= max(self.ink, PLAIN_INK))
         pen = (ink > self.ink) & ~blur

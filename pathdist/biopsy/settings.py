@@ -8,7 +8,7 @@ from pathdist.miml.settings import EnsembleSettings
 from pathdist.settings import Settings
 
 # Raise this whenever `describe` gives other values, so that stored features are computed again.
-DESCRIPTION_VERSION = 5
+DESCRIPTION_VERSION = 6
 # Raise this whenever the same bags give another model.
 FIT_VERSION = 10
 # Raise this, and FIT_VERSION, whenever the same model gives other probabilities.

@@ -41,6 +41,12 @@ def test_sound_pale_softened_and_framed_images_have_no_fault(limits):
     assert not limits.faults(quality(*images)).any()
 
 
+def test_a_faint_image_is_noticed_and_a_sharpened_one_is_not_taken_for_it(limits):
+    rgb = image(100)
+    sharpened = cv2.addWeighted(rgb, 3, cv2.GaussianBlur(rgb, (0, 0), 2), -2, 0)
+    assert [limits.is_faint(quality(each)) for each in (255 - (255 - rgb) // 4, sharpened)] == [True, False]
+
+
 def test_faulty_training_fields_do_not_make_their_faults_usual():
     spoilt = quality(*(spoil(image(0)) for name, spoil in SPOILT.items() if name != "fold"))
     limits = QualityLimits.fit(np.vstack([quality(*map(image, range(20))), spoilt]), spoilt[:0])

@@ -85,7 +85,7 @@ class FieldBoxes(Record):
 
 
 class FieldQuality(Record):
-    quality: Array = stored("field measure", "float32", "sharpness, density of ink and of folds, and tissue")
+    quality: Array = stored("field measure", "float32", "sharpness; ink, fold and stain density; tissue")
 
 
 class Features(RegionBoxes, FieldBoxes, FieldQuality):
