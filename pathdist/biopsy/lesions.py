@@ -21,6 +21,12 @@ class Lesion(NamedTuple):
     regions: NDArray[np.intp]
 
 
+def touching_groups(chosen: NDArray[np.bool_], cells: Cells) -> NDArray[np.integer]:
+    """Number the ``chosen`` fields from 1, alike where they touch, even at a corner. The others get 0."""
+    grid = on_grid(chosen.astype(float), cells) > 0
+    return cv2.connectedComponents(grid.view(np.uint8))[1][cells[:, 0], cells[:, 1]].astype(int)
+
+
 def find_lesions(
     term: int,
     threshold: float,
@@ -37,8 +43,7 @@ def find_lesions(
     """
     is_seed = evidence > threshold
     shows = is_seed | (field_probability > threshold)
-    grid = on_grid(shows.astype(float), cells) > 0
-    numbers = cv2.connectedComponents(grid.view(np.uint8), connectivity=8)[1][cells[:, 0], cells[:, 1]]
+    numbers = touching_groups(shows, cells)
     best = np.zeros(len(cells), region_probability.dtype)
     np.fmax.at(best, region_field, region_probability)
     level = REGION_SHARE * np.fmin(threshold, best)[region_field]

@@ -107,6 +107,11 @@ class Cohort:
         """The row of one case of each specimen."""
         return np.unique(self.specimens, return_index=True)[1]
 
+    @property
+    def members(self) -> list[Array]:
+        """The rows of each specimen."""
+        return np.split(self.specimens.argsort(kind="stable"), np.bincount(self.specimens).cumsum()[:-1])
+
     def prevalence(self, rows: Any = slice(None)) -> Array:
         """Return each term's share of the specimens among ``rows``."""
         firsts = np.intersect1d(self.firsts, np.arange(len(self.rows))[rows])

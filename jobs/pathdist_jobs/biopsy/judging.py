@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
-import cv2
 import numpy as np
 
 from pathdist.biopsy.fields import grid_cells
-from pathdist.biopsy.lesions import find_lesions
+from pathdist.biopsy.lesions import find_lesions, touching_groups
 from pathdist.biopsy.quality import FAULTS, QualityLimits, fields_with_tissue, tissue_under_ink, usable_fields
-from pathdist.biopsy.rule import Rule, any_of, on_grid
+from pathdist.biopsy.rule import Rule, any_of
 from pathdist.errors import RefusedError
 from pathdist.reports.vocabulary import spelling_key
 from pathdist_jobs.biopsy.cases import Annotated, Described
@@ -152,9 +151,7 @@ def _named(faults: Array) -> str:
 
 def _largest(chosen: Array, tissue: Array, cells: Array) -> float:
     """Return the tissue, in fields, of the largest group of ``chosen`` fields that touch."""
-    grid = on_grid(chosen.astype(float), cells) > 0
-    groups = cv2.connectedComponents(grid.view(np.uint8))[1][cells[:, 0], cells[:, 1]]
-    return float(np.bincount(groups[chosen], tissue[chosen]).max(initial=0))
+    return float(np.bincount(touching_groups(chosen, cells)[chosen], tissue[chosen]).max(initial=0))
 
 
 def note_chance(record: RunRecord, rule: Rule, terms: Sequence[str]) -> None:

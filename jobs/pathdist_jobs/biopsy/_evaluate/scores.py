@@ -165,8 +165,7 @@ def _by_specimen(comparison: Comparison, rounds: NDArray[Any], thresholds: NDArr
     """Score where a label is true: the images of one report get the answer that `annotate` gives them."""
     cohort, firsts = comparison.cohort, comparison.cohort.firsts
     probability = rounds[:, :, firsts]
-    order = cohort.specimens.argsort(kind="stable")
-    for specimen, rows in enumerate(np.split(order, np.bincount(cohort.specimens).cumsum()[:-1])):
+    for specimen, rows in enumerate(cohort.members):
         if len(rows) > 1:
             probability[:, :, specimen] = any_of(np.moveaxis(rounds[:, :, rows], 2, 0))
     probability[..., comparison.untested] = np.nan

@@ -19,8 +19,7 @@ CURVE_METRICS = CALL_METRICS[1:]
 def predictions_sheet(answers: Sequence[Answer], comparison: Comparison, scored: Scored) -> Sheet:
     """A row for each learner, specimen and term, named by the specimen's image that most shows the term."""
     cohort, rows = comparison.cohort, []
-    order = cohort.specimens.argsort(kind="stable")
-    members = np.split(order, np.bincount(cohort.specimens).cumsum()[:-1])
+    members = cohort.members
     for learner, held_out in enumerate(comparison.predictions):
         of_images = np.nan_to_num(mean_defined(held_out.probability, axis=0))
         best = [own[of_images[own].argmax(axis=0)] for own in members]
